@@ -1,0 +1,1 @@
+"""Activation functions, one file per family, and their registry."""

@@ -1,0 +1,1 @@
+"""Data sets: sources, the decoded cache, splits and augmented batches."""

@@ -1,0 +1,36 @@
+"""What a study asks of the data layer, and what it gets back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+# `full` is train and validation together, on which the finals train.
+Part = Literal["train", "validation", "full", "test"]
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """A registered name or the absolute path of a folder, and how to sample and split it."""
+
+    dataset: str
+    per_class: int | None = None
+    split: Literal["official", "paper"] = "official"
+    image_size: int | None = None
+    mirror: bool | None = None  # None leaves it to the data set
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A decoded data set. With the files directly in `folder`, it is all that training needs."""
+
+    config: DataConfig
+    folder: Path
+    fingerprint: str  # of the images, the labels and the splits
+    classes: tuple[str, ...]
+    shape: tuple[int, int, int]  # channels, height, width
+    mean: tuple[float, ...]  # per channel, of the training images scaled to [0, 1]
+    std: tuple[float, ...]
+    mirror: bool
+    train_size: int
+    validation_size: int
+    test_size: int

@@ -1,0 +1,1 @@
+"""Architectures that take their activation from a factory."""

@@ -1,0 +1,68 @@
+"""Users' own classes and functions, named as `file.py:name`."""
+
+import hashlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from reca_search.errors import InputError
+from reca_search.settings import Choice, Number, Setting
+
+
+def is_reference(name: str) -> bool:
+    """Whether `name` points into a user's file."""
+    return ".py:" in name
+
+
+def split(reference: str) -> tuple[Path, str]:
+    """The file and the name in it."""
+    file, _, name = reference.rpartition(":")
+    return Path(file).expanduser(), name
+
+
+def load(reference: str) -> Callable[..., Any]:
+    """Import the file, once per version of it, and return what it defines under the name.
+
+    The file can import the modules that lie beside it.
+    """
+    file, name = split(reference)
+    if not file.is_file():
+        raise InputError(f"there is no file {file}")
+    file = file.resolve()
+    source = file.read_bytes()
+    module_name = "reca_plugin_" + hashlib.sha256(bytes(file) + source).hexdigest()[:16]
+    if module_name not in sys.modules:
+        module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(module_name, None))
+        module.__file__ = str(file)
+        if str(file.parent) not in sys.path:
+            sys.path.append(str(file.parent))
+        sys.modules[module_name] = module
+        try:
+            exec(compile(source, file, "exec"), vars(module))
+        except Exception as error:
+            del sys.modules[module_name]
+            raise InputError(f"{file} failed to import: {type(error).__name__}: {error}") from error
+    found: Callable[..., Any] | None = getattr(sys.modules[module_name], name, None)
+    if not callable(found):
+        raise InputError(f"{file} defines no class or function named {name!r}")
+    return found
+
+
+def settings_of(target: Callable[..., Any], supplied: Collection[str]) -> dict[str, Setting]:
+    """The searchable settings: each argument with a plain default that we do not supply."""
+    settings: dict[str, Setting] = {}
+    for name, argument in inspect.signature(target).parameters.items():
+        default = argument.default
+        if name in supplied:
+            continue
+        if isinstance(default, bool):
+            settings[name] = Choice(default, (False, True))
+        elif isinstance(default, int | float):
+            whole = isinstance(default, int) and argument.annotation not in (float, "float")
+            settings[name] = Number(default, integer=whole)
+        elif isinstance(default, str):
+            settings[name] = Choice(default)
+    return settings

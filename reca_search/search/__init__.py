@@ -1,0 +1,1 @@
+"""The search and the finals, proposed by Optuna and scheduled by Ray Tune."""

@@ -1,0 +1,110 @@
+"""What values a setting may take, and how names are matched.
+
+Nothing here imports torch, so that a study file is checked at once.
+"""
+
+import difflib
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from reca_search.errors import InputError
+
+Scalar = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Number:
+    """A numeric setting from `low` to `high`. With `exclusive`, `low` itself is not allowed."""
+
+    default: float
+    low: float = -math.inf
+    high: float = math.inf
+    exclusive: bool = False
+    integer: bool = False
+
+    def __str__(self) -> str:
+        limits = []
+        if self.low > -math.inf:
+            limits.append(f"{'above' if self.exclusive else 'of at least'} {self.low:,.10g}")
+        if self.high < math.inf:
+            limits.append(f"up to {self.high:,.10g}")
+        return f"{'a whole number' if self.integer else 'a number'} {' and '.join(limits)}".strip()
+
+    def check(self, value: object) -> Scalar:
+        """Return `value` in this setting's own type, or say what is allowed."""
+        if (
+            isinstance(value, bool)
+            or not isinstance(value, int | float)
+            or not abs(value) < 1e308
+            or not self.low <= value <= self.high
+            or (self.exclusive and value == self.low)
+            or (self.integer and value != int(value))
+        ):
+            raise InputError(f"{quoted(value)} is not allowed; expected {self}")
+        return int(value) if self.integer else float(value)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A setting that is one of `options`, or any text if there are none."""
+
+    default: Scalar
+    options: tuple[Scalar, ...] = ()
+
+    def __str__(self) -> str:
+        if not self.options:
+            return "text"
+        return "one of " + ", ".join(str(option).lower() for option in self.options)
+
+    def check(self, value: object) -> Scalar:
+        """Return the option that `value` spells, or say what is allowed."""
+        if isinstance(value, str) and not self.options:
+            return value
+        if isinstance(self.default, bool) and isinstance(value, str):
+            # YAML 1.2 leaves these as text, but people write them for true and false.
+            value = {"yes": True, "on": True, "no": False, "off": False}.get(value.lower(), value)
+        for option in self.options:
+            if spelling(str(option)) == spelling(str(value)) and (
+                isinstance(option, str) or isinstance(value, str) or option == value
+            ):
+                return option
+        raise InputError(f"{quoted(value)} is not allowed; expected {self}")
+
+
+Setting = Number | Choice
+
+
+def quoted(value: object) -> str:
+    """A value as an error message shows it."""
+    text = "nothing" if value is None else repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def spelling(name: str) -> str:
+    """A name without the case and separators in which its usual spellings differ."""
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def match(name: str, known: Collection[str], kind: str) -> str:
+    """The known name that `name` spells, such as resnet32 for ResNet-32."""
+    spellings = {spelling(each): each for each in known}
+    if spelling(name) in spellings:
+        return spellings[spelling(name)]
+    near = difflib.get_close_matches(spelling(name), spellings, n=1)
+    hint = f" (did you mean {spellings[near[0]]}?)" if near else ""
+    allowed = f"allowed: {', '.join(known)}" if known else "none is allowed here"
+    raise InputError(f"unknown {kind} {quoted(name)}{hint}; {allowed}")
+
+
+def resolve(settings: Mapping[str, Setting], given: Mapping[str, object]) -> dict[str, Scalar]:
+    """Every setting's value: the given one, checked, or else the default."""
+    values = {name: setting.default for name, setting in settings.items()}
+    for key, value in given.items():
+        name = match(key, settings, "setting")
+        try:
+            values[name] = settings[name].check(value)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    return values

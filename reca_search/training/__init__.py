@@ -1,0 +1,1 @@
+"""Recipes, the trainer and the fast step."""

@@ -1,0 +1,38 @@
+"""How a network is trained: the ReCA paper's way, or the usual way."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+RecipeName = Literal["standard", "paper"]
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Every training setting. The learning rate falls along a cosine to `final_learning_rate`."""
+
+    optimizer: Literal["sgd", "nesterov", "adam"]
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    final_learning_rate: float
+    weight_decay: float
+    augment: bool
+    precision: Precision = "auto"
+
+
+STANDARD = Recipe("nesterov", 200, 128, 0.1, 0.0, 5e-4, augment=True)
+
+# Table 2 of the paper, which names no augmentation and no weight decay.
+PAPER = Recipe("sgd", 200, 128, 0.05, 1e-4, 0.0, augment=False)
+_PAPER_DENSENET = replace(PAPER, optimizer="adam", epochs=250, batch_size=64, learning_rate=1e-3)
+_PAPER_BY_MODEL = {
+    "densenet121": _PAPER_DENSENET,
+    "densenet121_bc": _PAPER_DENSENET,
+    "mobilenet_v3_small": replace(PAPER, epochs=250, batch_size=64),
+}
+
+
+def find_recipe(name: RecipeName, model: str) -> Recipe:
+    """The named recipe for an architecture."""
+    return STANDARD if name == "standard" else _PAPER_BY_MODEL.get(model, PAPER)
