@@ -7,6 +7,10 @@ from typing import Literal
 # `full` is train and validation together, on which the finals train.
 Part = Literal["train", "validation", "full", "test"]
 
+# In `Dataset.folder`, both in the order train, validation, test.
+IMAGES_FILE = "images.u8"  # raw uint8, as (image, height, width, channel)
+LABELS_FILE = "labels.npy"
+
 
 @dataclass(frozen=True)
 class DataConfig:
@@ -34,3 +38,4 @@ class Dataset:
     train_size: int
     validation_size: int
     test_size: int
+    notes: tuple[str, ...] = ()  # what was left out or rearranged, for the user to read

@@ -1,0 +1,44 @@
+"""Where data sets and their decoded copies are kept."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from reca_search.files import PARTIAL
+
+Progress = Callable[[str], None]
+
+
+def data_root() -> Path:
+    """The folder of the named data sets. It may be read-only."""
+    return _root("RECA_SEARCH_DATA", "data")
+
+
+def cache_root() -> Path:
+    """The folder of everything that can be computed again."""
+    return _root("RECA_SEARCH_CACHE", "cache")
+
+
+def _root(variable: str, default: str) -> Path:
+    given = os.environ.get(variable) or platformdirs.user_cache_path("reca-search") / default
+    return Path(given).expanduser().absolute()
+
+
+@contextmanager
+def writing_to(folder: Path, progress: Progress) -> Iterator[None]:
+    """Be the only process that writes to `folder`, rid of what a killed one left half done."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.with_name(f"{folder.name}.lock"))
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        progress("Waiting for another process that prepares the same data")
+        held = lock.acquire()
+    with held:
+        for leftover in folder.glob(f".*{PARTIAL}"):
+            leftover.unlink()
+        yield
