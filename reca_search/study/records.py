@@ -68,6 +68,7 @@ class Trial:
     diverged: bool = False  # a diverged trial is PRUNED
     seconds: float = 0.0
     cost: Cost | None = None
+    worker: str = ""  # the node and the GPU on which it last ran
 
     @property
     def value(self) -> float | None:

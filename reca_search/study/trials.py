@@ -29,6 +29,7 @@ def attributes(trial: Trial) -> dict[str, Any]:
         "reason": trial.reason,
         "diverged": trial.diverged,
         "seconds": round(trial.seconds, 3),
+        "worker": trial.worker,
         **(asdict(trial.cost) if trial.cost else {}),
     }
 
