@@ -8,6 +8,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock, Timeout
 
+from reca_search.errors import StudyError
 from reca_search.files import PARTIAL
 
 Progress = Callable[[str], None]
@@ -31,14 +32,20 @@ def _root(variable: str, default: str) -> Path:
 @contextmanager
 def writing_to(folder: Path, progress: Progress) -> Iterator[None]:
     """Be the only process that writes to `folder`, rid of what a killed one left half done."""
-    folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder.with_name(f"{folder.name}.lock"))
     try:
-        held = lock.acquire(blocking=False)
-    except Timeout:
-        progress("Waiting for another process that prepares the same data")
-        held = lock.acquire()
-    with held:
-        for leftover in folder.glob(f".*{PARTIAL}"):
-            leftover.unlink()
-        yield
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            progress("Waiting for another process that prepares the same data")
+            held = lock.acquire()
+        with held:
+            for leftover in folder.glob(f".*{PARTIAL}"):
+                leftover.unlink()
+            yield
+    except OSError as error:
+        raise StudyError(
+            f"the data cache cannot be filled: {error}. "
+            "Make room, or set RECA_SEARCH_CACHE to a folder that can be written to"
+        ) from error

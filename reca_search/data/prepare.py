@@ -86,7 +86,7 @@ def _write(folder: Path, table: Decoded, rows: Rows, channels: int, training: in
             block = np.empty((len(rows[start : start + step]), *table.shape), np.uint8)
             for image, row in zip(block, rows[start : start + step], strict=True):
                 decoded.seek(row * size)
-                decoded.readinto(image)
+                decoded.readinto(image.data)
             out.write(block[..., :channels].tobytes())
             for channel in range(channels):
                 values = block[: max(training - start, 0), ..., channel].astype(np.int64).ravel()

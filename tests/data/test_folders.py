@@ -1,0 +1,142 @@
+import shutil
+import unicodedata
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from reca_search.errors import InputError
+
+
+def sizes(data):
+    return data.train_size + data.validation_size, data.test_size
+
+
+def test_a_messy_folder_gives_the_same_data_as_its_clean_twin(tmp_path, noise, save, prepared):
+    clean, messy = tmp_path / "clean", tmp_path / "messy" / "unzipped"
+    names = ["IMG 1.PNG", "b.bmp", "2024/May/c.TIFF", "no_suffix", "png_inside.jpg", "é.ppm"]
+    for part, spelled in (("train", "Train"), ("test", "TEST")):
+        for label in ("café", "tea"):
+            there = messy / spelled / unicodedata.normalize("NFD", label)
+            for index, name in enumerate(names):
+                image = noise()
+                save(clean / part / label / f"{index}.png", image)
+                save(there / name, image, format="png" if index in (3, 4) else None)
+            shutil.copy(there / "b.bmp", there / "b copy.bmp")
+            for clutter in (".DS_Store", "._b.bmp", "Thumbs.db", "Icon\r", "live.MOV", "README"):
+                (there / clutter).write_bytes(b"\0\5\26\7")
+            save(there / ".ipynb_checkpoints/b-checkpoint.png", noise())
+            save(there.parent / "__MACOSX/x.png", noise())
+    (messy / "Train/New folder").mkdir()
+    data = prepared(messy.parent)
+    assert data.fingerprint == prepared(clean).fingerprint
+    assert (data.classes, sizes(data)) == (("café", "tea"), (12, 12))
+    notes = " | ".join(data.notes)
+    assert all(part in notes for part in ("not images: 8", "New folder", "left out 4"))
+    assert prepared(clean).notes == ()
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ({"a": 10, "b": 10}, (16, 4)),
+        ({"train/a": 10, "train/b": 10}, (16, 4)),
+        ({"train/a": 10, "train/b": 10, "val/a": 3, "val/b": 3}, (20, 6)),
+        ({"train/a": 10, "train/b": 10, "valid/A": 3, "test/a": 1, "test/B": 1}, (23, 2)),
+        ({"train/a": 10, "train/b": 10, "val/a": 3, "test": 5}, (20, 3)),
+        ({"training_set/a": 10, "training_set/b": 10, "test_set/b": 7}, (20, 7)),
+        ({"car": 10, "train": 10}, (16, 4)),
+        ({"train/car": 10, "train/train": 10, "test/train": 1}, (20, 1)),
+    ],
+)
+def test_the_usual_layouts_are_understood(folder, prepared, counts, expected):
+    data = prepared(folder(counts))
+    assert (sizes(data), len(data.classes)) == (expected, 2)
+
+
+@pytest.mark.parametrize(
+    ("counts", "message"),
+    [
+        ({"": 3}, "fewer than two classes|in no class folder"),
+        ({"a": 3, "b": 3, "": 1}, r"images/0\.png is in no class folder"),
+        ({"train/a": 3, "train/b": 3, "test/zebra": 1}, "'zebra', which has no training images"),
+        ({"train/a": 3, "train/b": 3, "unsorted": 1}, "unsorted holds images but is not train/"),
+        ({"train/a": 3, "test/a": 3}, "fewer than two classes"),
+    ],
+)
+def test_a_layout_that_is_unclear_is_refused(folder, prepared, counts, message):
+    with pytest.raises(InputError, match=message):
+        prepared(folder(counts))
+
+
+def cut_off(path):
+    path.write_bytes((path.parent / "0.png").read_bytes()[:120])
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("cut.png", cut_off),
+        ("empty.jpg", lambda path: path.touch()),
+        ("page.jpg", lambda path: path.write_text("<html>Not found</html>")),
+        ("IMG_1.HEIC", lambda path: path.write_bytes(b"\0\0\0\x18ftypheic")),
+        ("gone.png", lambda path: path.symlink_to("nowhere")),
+        ("loop", lambda path: path.symlink_to(".")),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named(folder, prepared, name, make):
+    root = folder({"a": 4, "b": 4})
+    make(root / "b" / name)
+    with pytest.raises(InputError, match=f"b/{name}"):
+        prepared(root)
+
+
+def test_a_test_image_that_is_also_a_training_image_is_left_out_of_the_test(folder, prepared):
+    root = folder({"train/a": 5, "train/b": 5, "test/a": 2, "test/b": 2})
+    clean = prepared(root)
+    shutil.copy(root / "train/a/0.png", root / "test/b/leak.png")
+    data = prepared(root)
+    assert data.fingerprint == clean.fingerprint
+    assert "1 of them from the test images" in data.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "options", "expected"),
+    [
+        ([(12, 20, 3)] * 2, {}, (3, 12, 20)),
+        ([(12, 12)] * 2, {}, (1, 12, 12)),
+        ([(12, 12), (12, 12, 3)], {}, (3, 12, 12)),
+        ([(20, 30, 3), (40, 25, 3)], {}, (3, 20, 20)),
+        ([(90, 120, 3), (200, 100, 3)], {}, (3, 64, 64)),
+        ([(20, 30, 3), (40, 25, 3)], {"image_size": 48}, (3, 48, 48)),
+    ],
+)
+def test_the_shape_follows_the_images(folder, prepared, shapes, options, expected):
+    folder({"a": 4}, shape=shapes[0])
+    assert prepared(folder({"b": 4}, shape=shapes[1]), **options).shape == expected
+
+
+def test_own_images_are_mirrored_only_on_request(folder, prepared):
+    root = folder({"left": 4, "right": 4})
+    assert (prepared(root).mirror, prepared(root, mirror=True).mirror) == (False, True)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_tiny_imagenets_test_labels_come_from_its_annotations(
+    tmp_path, folder, prepared, stored, by_name
+):
+    counts = {"train/n2/images": 3, "train/n1/images": 3, "val/images": 3, "test/images": 2}
+    root = folder(counts, tmp_path / "named/tiny-imagenet-200", (64, 64, 3))
+    (root / "train/n1/n1_boxes.txt").write_text("0.png\t0\t0\t9\t9\n")
+    annotations = root / "val/val_annotations.txt"
+    labels = {"2.png": "n1", "0.png": "n2", "1.png": "n2"}
+    annotations.write_text("".join(f"{file}\t{n}\t0\t0\t9\t9\r\n" for file, n in labels.items()))
+    data = prepared("Tiny-ImageNet" if by_name else root)
+    assert (data.classes, sizes(data), data.mirror, data.notes) == (("n1", "n2"), (6, 3), True, ())
+    for file, label in labels.items():
+        with Image.open(root / "val/images" / file) as image:
+            assert (np.asarray(image).tobytes(), label) in stored(data)[2]
+
+    annotations.write_text("0.png\tn1\n")
+    with pytest.raises(InputError, match=r"1\.png has no label"):
+        prepared(root)
