@@ -1,0 +1,78 @@
+"""What the activations of each contender's best network learned."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from reca_search.analysis.networks import Network
+from reca_search.training import learned
+from reca_search.training.learned import QUANTILES, LearnedParameter, LearnedSite
+
+STATISTICS = ["count", "initial", "mean", "min", "q10", "median", "q90", "max", "at_bound"]
+
+
+@dataclass(frozen=True)
+class Learned:
+    """The activation sites of one trained network, from input to output."""
+
+    source: str
+    sites: list[LearnedSite]
+
+    @property
+    def names(self) -> list[str]:
+        """The trainable parameters that any site has."""
+        return list(dict.fromkeys(name for site in self.sites for name in site.parameters))
+
+    def by_layer(self, name: str) -> dict[int, LearnedParameter]:
+        """A parameter at each site that has it. Layers count from 1."""
+        return {
+            layer: site.parameters[name]
+            for layer, site in enumerate(self.sites, 1)
+            if name in site.parameters
+        }
+
+
+def read_learned(networks: Iterable[Network]) -> dict[str, Learned]:
+    """For each contender, the first of its `networks` that was kept."""
+    found: dict[str, Learned] = {}
+    for network in networks:
+        if network.contender not in found:
+            # A running study removes the file as soon as a better trial ends.
+            with suppress(FileNotFoundError):
+                found[network.contender] = Learned(
+                    network.source, learned.read(network.run.learned)
+                )
+    return found
+
+
+def _statistics(parameters: Sequence[LearnedParameter]) -> list[float]:
+    values = np.concatenate([each.values.ravel() for each in parameters]).astype(float)
+    bound = parameters[0].bound
+    return [
+        values.size,
+        float(np.median([each.path[0, QUANTILES.index(0.5)] for each in parameters])),
+        values.mean(),
+        *np.quantile(values, [0, *QUANTILES, 1]),
+        # The values are stored in float32, in which the bound may round upwards.
+        np.nan if bound is None else np.mean(values <= max(bound, float(np.float32(bound)))),
+    ]
+
+
+def learned_table(networks: Mapping[str, Learned], by_layer: bool) -> pd.DataFrame:
+    """The distribution of each parameter, in each layer or over the whole network."""
+    rows: list[tuple[object, ...]] = []
+    for contender, network in networks.items():
+        for name in network.names:
+            layers = network.by_layer(name)
+            if by_layer:
+                rows += [
+                    (contender, name, layer, network.sites[layer - 1].name, *_statistics([each]))
+                    for layer, each in layers.items()
+                ]
+            else:
+                rows.append((contender, name, *_statistics(list(layers.values()))))
+    place = ["layer", "site"] if by_layer else []
+    return pd.DataFrame(rows, columns=["contender", "parameter", *place, *STATISTICS])

@@ -1,0 +1,80 @@
+"""The search's trials as tables, ranked by validation top-1."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
+
+import numpy as np
+import pandas as pd
+
+from reca_search.settings import Scalar, match
+from reca_search.study.records import Trial
+from reca_search.training.records import Cost
+
+COSTS = [*(field.name for field in fields(Cost)), "seconds_per_epoch"]
+COLUMNS = ["trial", "contender", "role", "state", "value", "last_value", "epochs", "diverged"]
+
+
+def cost_columns(cost: Cost | None) -> dict[str, int]:
+    """A network's size as columns of a row, or none if it was never built."""
+    return asdict(cost) if cost else {}
+
+
+def parameter_names(trials: Sequence[Trial]) -> list[str]:
+    """Every parameter of the study, in the order in which they first occur."""
+    return list(dict.fromkeys(name for trial in trials for name in trial.params))
+
+
+def describe(params: Mapping[str, Scalar]) -> str:
+    """What was searched in a trial, in a few words: `beta=0.31, granularity=channel`."""
+    short = {name: name.rpartition(".")[2] for name in params if name != "activation"}
+    return ", ".join(
+        f"{short[name] if list(short.values()).count(short[name]) == 1 else name}="
+        + (f"{value:.3g}" if isinstance(value, float) else str(value))
+        for name, value in params.items()
+        if name in short
+    )
+
+
+def trial_table(trials: Sequence[Trial]) -> pd.DataFrame:
+    """One row for each trial. Only a finished trial has a `value`."""
+    rows = [
+        {
+            "trial": trial.number,
+            "contender": trial.contender,
+            "role": trial.role,
+            "state": trial.state,
+            "value": trial.value,
+            "last_value": trial.curve[-1] if trial.curve else None,
+            "epochs": len(trial.curve),
+            "diverged": trial.diverged,
+            **cost_columns(trial.cost),
+            "seconds_per_epoch": trial.seconds / len(trial.curve) if trial.curve else None,
+            "reason": trial.reason,
+            "settings": describe(trial.params),
+            **trial.params,
+        }
+        for trial in trials
+    ]
+    table = pd.DataFrame(
+        rows, columns=[*COLUMNS, *COSTS, "reason", "settings", *parameter_names(trials)]
+    )
+    sizes = {field.name: "Int64" for field in fields(Cost)}
+    return table.astype({"value": float, "last_value": float, "seconds_per_epoch": float, **sizes})
+
+
+def ranked(table: pd.DataFrame) -> pd.DataFrame:
+    """The finished trials, best first. Of equals, the earlier comes first."""
+    finished = table[table["state"] == "COMPLETE"]
+    return (
+        finished.sort_values("value", ascending=False, kind="stable")
+        .drop(columns=["state", "last_value", "epochs", "diverged", "reason"])
+        .reset_index(drop=True)
+    )
+
+
+def pareto_front(ranking: pd.DataFrame, cost: str) -> pd.DataFrame:
+    """The finished trials that no other matches on both accuracy and cost, cheapest first."""
+    cost = match(cost, COSTS, "cost")
+    by_cost = ranking.dropna(subset=cost).sort_values(cost, kind="stable")
+    best_cheaper = by_cost["value"].cummax().shift(fill_value=-np.inf)
+    return by_cost[by_cost["value"] > best_cheaper].reset_index(drop=True)

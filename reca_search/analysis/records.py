@@ -1,0 +1,52 @@
+"""The answers that `Results` gives and `summary.json` stores."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from reca_search.settings import Scalar
+
+Outcome = Literal["better", "worse", "unclear"]
+
+
+@dataclass(frozen=True, eq=False)
+class Entry(Mapping[str, Any]):
+    """A record that also reads like its entry in `summary.json`: `best.value`, `best["value"]`."""
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return (field.name for field in fields(self))
+
+    def __len__(self) -> int:
+        return len(fields(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Best(Entry):
+    """The finished trial with the highest validation top-1."""
+
+    trial: int
+    value: float
+    params: dict[str, Scalar]
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison(Entry):
+    """A finalist's test top-1 minus its reference's, as fractions.
+
+    `p` is under 0.05 exactly when the interval leaves out zero. Both allow for the number of
+    finalists and for every holding of the finals.
+    """
+
+    candidate: str
+    baseline: str
+    difference: float
+    low: float
+    high: float
+    p: float
+    outcome: Outcome
+    seeds: int
+    look: int
+    seeds_to_settle: int | None  # for an unclear outcome that a feasible number would settle

@@ -1,0 +1,164 @@
+"""`Results`: one object, read from a study folder, that feeds every table and plot."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from reca_search.analysis import pruning, ranking
+from reca_search.analysis.finals import Finals, read_finals
+from reca_search.analysis.learned import Learned, learned_table, read_learned
+from reca_search.analysis.networks import Network, kept_networks
+from reca_search.analysis.records import Best
+from reca_search.errors import InputError
+from reca_search.settings import match
+from reca_search.study.folder import StudyFolder
+from reca_search.study.records import Manifest, Trial
+from reca_search.study.trials import read_trials
+
+# SciPy, scikit-learn and matplotlib are imported on first use, which keeps `load` quick.
+if TYPE_CHECKING:
+    from reca_search.analysis.importance import Importance
+    from reca_search.analysis.verdict import Verdict
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """A table's rows in JSON's own types, with null for what is missing."""
+    rows: list[dict[str, Any]] = json.loads(table.to_json(orient="records", double_precision=15))
+    return rows
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Results:
+    """A study as it stood when it was loaded. Accuracies are fractions in [0, 1]."""
+
+    folder: StudyFolder
+    manifest: Manifest
+    records: list[Trial]
+    finals: Finals
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """Every trial, with its state, score, cost and parameters."""
+        return ranking.trial_table(self.records)
+
+    @property
+    def contenders(self) -> list[str]:
+        """The baselines, then the searched families."""
+        tried = (trial.contender for trial in self.records)
+        return list(dict.fromkeys([*self.manifest.baselines, *self.manifest.families, *tried]))
+
+    @property
+    def progress(self) -> str:
+        """How the trials ended, in words."""
+        ends = Counter("diverged" if t.diverged else t.state for t in self.records)
+        words = {"COMPLETE": "finished", "PRUNED": "pruned", "diverged": "diverged"}
+        words |= {"FAIL": "failed", "RUNNING": "running"}
+        counts = ", ".join(f"{ends[end]:,} {word}" for end, word in words.items() if ends[end])
+        return f"{len(self.records):,} of {self.manifest.trials:,} trials: {counts or 'none begun'}"
+
+    @cached_property
+    def leaders(self) -> list[Trial]:
+        """Each contender's best finished trial, best first."""
+        by_number = {trial.number: trial for trial in self.records}
+        return [by_number[number] for number in self.best_per_family()["trial"]]
+
+    @property
+    def best(self) -> Best | None:
+        """The best finished trial, if any. Its score is biased upwards; the verdict's is not."""
+        return next((Best(t.number, t.curve[-1], dict(t.params)) for t in self.leaders), None)
+
+    def ranking(self, family: str | None = None) -> pd.DataFrame:
+        """The finished trials of the study or of one family, best first."""
+        table = ranking.ranked(self.trials)
+        if family is None:
+            return table
+        own = table["contender"] == match(family, self.contenders, "family")
+        return table[own].reset_index(drop=True)
+
+    def best_per_family(self) -> pd.DataFrame:
+        """The best finished trial of each family and baseline, best first."""
+        return self.ranking().drop_duplicates("contender", ignore_index=True)
+
+    def pareto_front(self, cost: str = "flops") -> pd.DataFrame:
+        """The finished trials that no other matches on both accuracy and `cost`."""
+        return ranking.pareto_front(self.ranking(), cost)
+
+    def final_ranking(self) -> pd.DataFrame:
+        """The finalists by mean test top-1. Empty until every run of the finals has ended."""
+        return self.finals.table().merge(self.trials[["trial", "settings"]], "left", on="trial")
+
+    @cached_property
+    def verdict(self) -> "Verdict":
+        """A list of comparisons, each a finalist against its reference. `print` gives it in words."""
+        from reca_search.analysis.verdict import reach_verdict
+
+        return reach_verdict(self.finals, self.manifest.data.test_size)
+
+    @cached_property
+    def effects(self) -> "Importance":
+        """The importances, with the scores and trends behind them."""
+        from reca_search.analysis.importance import estimate_importance
+
+        return estimate_importance(self.records, self.manifest.log_scaled)
+
+    def importance(self) -> pd.DataFrame:
+        """Each parameter's share with its 90% interval. `effects.note` says if trials are too few."""
+        return self.effects.table.copy()
+
+    def pruning_audit(self) -> pd.DataFrame:
+        """For each family and rung, how well the ranking there predicted the final one."""
+        return pruning.audit(self.records, self.manifest)
+
+    @cached_property
+    def networks(self) -> list[Network]:
+        """The runs whose weights are kept, the winner first."""
+        return kept_networks(self.folder, self.finals, self.leaders)
+
+    @cached_property
+    def learned(self) -> dict[str, Learned]:
+        """The activation sites of each contender's best network."""
+        return read_learned(self.networks)
+
+    def learned_parameters(self, by_layer: bool = True) -> pd.DataFrame:
+        """The distribution of α, β, δ and any other family's parameters after training."""
+        return learned_table(self.learned, by_layer)
+
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds."""
+        importance = self.importance()
+        return {
+            "name": self.manifest.name,
+            "trials": {
+                "asked": self.manifest.trials,
+                **Counter(trial.state.lower() for trial in self.records),
+            },
+            "best": None if self.best is None else dict(self.best),
+            "verdict": [dict(comparison) for comparison in self.verdict],
+            "verdict_text": self.verdict.lines,
+            "finals": _records(self.final_ranking()),
+            "best_per_family": _records(self.best_per_family()),
+            "importance": dict(zip(importance["parameter"], importance["share"], strict=True)),
+            "importance_details": _records(importance),
+            "importance_note": self.effects.note,
+            "learned": _records(self.learned_parameters(by_layer=False)),
+        }
+
+    def __repr__(self) -> str:
+        return f"<Results of {self.manifest.name!r}, {self.progress}>"
+
+
+def load(path: str | Path) -> Results:
+    """Read a study from its folder, also while it runs."""
+    folder = StudyFolder.open(path)
+    try:
+        manifest = folder.read_manifest()
+    except FileNotFoundError as error:
+        raise InputError(f"{path} has no results yet: there is no {error.filename}") from None
+    # The finals are read first, so that the trial of every finalist is among the trials.
+    finals = read_finals(folder, manifest.data)
+    return Results(folder, manifest, read_trials(folder.database), finals)

@@ -1,0 +1,200 @@
+"""The tables as people read them: chosen columns, headings and rounded figures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from reca_search.analysis.results import Results
+
+MISSING = "–"
+SYMBOLS = {"alpha": "α", "beta": "β", "delta": "δ"}
+TOP_TRIALS = 10
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    cells: list[str]
+    numeric: bool
+
+
+@dataclass(frozen=True)
+class Table:
+    """Figures as text. Whatever shows it escapes the text in its own way."""
+
+    title: str
+    columns: list[Column]
+
+    @property
+    def rows(self) -> list[tuple[str, ...]]:
+        return list(zip(*(column.cells for column in self.columns), strict=True))
+
+
+def symbol(parameter: str) -> str:
+    """A learned parameter as the paper writes it."""
+    return SYMBOLS.get(parameter, parameter)
+
+
+def _magnitude(count: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if float(f"{count:.3g}") >= size:
+            return f"{count / size:#.3g}".rstrip(".") + suffix
+    return f"{count:.0f}"
+
+
+def _percent(fraction: float) -> str:
+    return f"{100 * fraction:.2f}"
+
+
+def _signed(fraction: float) -> str:
+    return f"{100 * fraction:+z.2f}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:z.3f}"
+
+
+def _text(heading: str, values: pd.Series) -> Column:
+    return Column(heading, [" ".join(str(value).split()) for value in values.fillna("")], False)
+
+
+def _numbers(heading: str, values: pd.Series, show: Callable[[Any], str] = str) -> Column:
+    return Column(heading, [MISSING if pd.isna(v) else show(v) for v in values], True)
+
+
+def _range(heading: str, low: pd.Series, high: pd.Series, show: Callable[[Any], str]) -> Column:
+    return Column(
+        heading, [f"{show(a)} to {show(b)}" for a, b in zip(low, high, strict=True)], True
+    )
+
+
+def _costs(frame: pd.DataFrame) -> list[Column]:
+    columns = [_numbers("Params", frame["parameters"], _magnitude)]
+    if not frame["folded_parameters"].equals(frame["parameters"]):
+        columns.append(_numbers("Folded", frame["folded_parameters"], _magnitude))
+    return [
+        *columns,
+        _numbers("FLOPs", frame["flops"], _magnitude),
+        _numbers("s/epoch", frame["seconds_per_epoch"], lambda s: f"{s:.{2 if s < 10 else 0}f}"),
+    ]
+
+
+def _settings(frame: pd.DataFrame) -> list[Column]:
+    return [_text("Settings", frame["settings"])] if any(frame["settings"]) else []
+
+
+def verdict(results: Results) -> Table:
+    keys = ["candidate", "baseline", "difference", "low", "high", "p", "outcome"]
+    frame = pd.DataFrame([dict(each) for each in results.verdict], columns=keys)
+    return Table(
+        "Each finalist against its reference, in points of test top-1",
+        [
+            _text("Finalist", frame["candidate"]),
+            _text("Reference", frame["baseline"]),
+            _numbers("Difference", frame["difference"], _signed),
+            _range("95% interval", frame["low"], frame["high"], _signed),
+            _numbers("p", frame["p"], lambda p: "<0.001" if p < 0.001 else f"{p:.3f}"),
+            _text("Outcome", frame["outcome"]),
+        ],
+    )
+
+
+def finals(results: Results) -> Table:
+    frame = results.final_ranking()
+    diverged = [_numbers("Diverged", frame["diverged_seeds"])] * any(frame["diverged_seeds"])
+    seeds = len(results.finals.seeds)
+    return Table(
+        f"Finals: test accuracy in %, {f'mean of {seeds} seeds' if seeds > 1 else 'one seed'}",
+        [
+            _text("Finalist", frame["finalist"]),
+            _numbers("Top-1", frame["test_top1"], _percent),
+            _numbers("SD", frame["test_top1_sd"], _percent),
+            _numbers("Top-5", frame["test_top5"], _percent),
+            *diverged,
+            *_costs(frame),
+            *_settings(frame),
+        ],
+    )
+
+
+def _trials(title: str, frame: pd.DataFrame) -> Table:
+    return Table(
+        f"{title}: validation accuracy in %",
+        [
+            _text("Activation", frame["contender"]),
+            _text("Role", frame["role"]),
+            _numbers("Trial", frame["trial"]),
+            _numbers("Top-1", frame["value"], _percent),
+            *_costs(frame),
+            *_settings(frame),
+        ],
+    )
+
+
+def best_per_family(results: Results) -> Table:
+    return _trials("Best of each family and baseline", results.best_per_family())
+
+
+def best_trials(results: Results) -> Table:
+    return _trials("Best trials", results.ranking().head(TOP_TRIALS))
+
+
+def importance(results: Results) -> Table:
+    frame = results.importance()
+    return Table(
+        "Parameter importance",
+        [
+            _text("Parameter", frame["parameter"]),
+            _numbers("Share", frame["share"], "{:.0%}".format),
+            _range("90% interval", frame["low"], frame["high"], "{:.0%}".format),
+            _numbers("Effect (points)", frame["effect"], _percent),
+            _numbers("Trials", frame["trials"]),
+        ],
+    )
+
+
+def learned(results: Results) -> Table:
+    frame = results.learned_parameters(by_layer=False)
+    return Table(
+        "Learned parameters, over all layers",
+        [
+            _text("Activation", frame["contender"]),
+            _text("Parameter", frame["parameter"].map(symbol)),
+            _numbers("Initial", frame["initial"], _figure),
+            _numbers("Median", frame["median"], _figure),
+            _range("10% to 90%", frame["q10"], frame["q90"], _figure),
+            _numbers("At bound", frame["at_bound"], "{:.0%}".format),
+        ],
+    )
+
+
+def pruning_audit(results: Results) -> Table:
+    frame = results.pruning_audit()
+    return Table(
+        "Pruning audit",
+        [
+            _text("Family", frame["contender"]),
+            _numbers("Rung (epoch)", frame["rung"]),
+            _numbers("Reached", frame["reached"]),
+            _numbers("Pruned here", frame["pruned"]),
+            _numbers("Finished", frame["finished"]),
+            _numbers("Rank correlation", frame["correlation"], "{:z.2f}".format),
+            _numbers("Winner's rank here", frame["winner_rank"]),
+        ],
+    )
+
+
+def mishaps(results: Results) -> Table:
+    trials = results.trials
+    frame = trials[(trials["state"] == "FAIL") | trials["diverged"]]
+    return Table(
+        "Trials that failed or diverged",
+        [
+            _text("Activation", frame["contender"].head(TOP_TRIALS)),
+            _numbers("Trial", frame["trial"].head(TOP_TRIALS)),
+            _text("Reason", frame["reason"].head(TOP_TRIALS)),
+            *_settings(frame.head(TOP_TRIALS)),
+        ],
+    )

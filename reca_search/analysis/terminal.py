@@ -1,0 +1,61 @@
+"""The summary that `run` and `report` end with."""
+
+import rich.box
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+from reca_search.analysis import tables
+from reca_search.analysis.results import Results
+from reca_search.analysis.verdict import sentence
+
+STYLES = {"better": "bold green", "worse": "bold red", "unclear": "bold"}
+
+
+def _print_table(console: Console, table: tables.Table, omit: tuple[str, ...] = ()) -> None:
+    if not table.rows:
+        return
+    columns = [column for column in table.columns if column.heading not in omit]
+    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    grid.padding = (0, 1, 0, 0)
+    for column in columns:
+        grid.add_column(
+            column.heading, justify="right" if column.numeric else "left", overflow="fold"
+        )
+    # As `Text`, a name such as [red] is not taken for markup.
+    for row in zip(*(column.cells for column in columns), strict=True):
+        grid.add_row(*map(Text, row))
+    console.print(Text(f"\n{table.title}", "bold"), grid)
+
+
+def print_summary(results: Results, console: Console) -> None:
+    """Print the verdict, the rankings, the importances and the learned parameters."""
+    console.print(Text.assemble("\n", (results.manifest.name, "bold"), f", {results.progress}\n"))
+    for comparison in results.verdict:
+        console.print(Text(sentence(comparison), STYLES[comparison.outcome]))
+    for note in results.verdict.notes:
+        console.print(Text(note))
+
+    # The settings go on lines of their own: in 80 columns they do not fit beside the figures.
+    _print_table(console, tables.finals(results), omit=("Settings",))
+    _print_table(console, tables.best_per_family(results), omit=("Settings", "Role"))
+    for row in results.best_per_family().itertuples():
+        if row.settings:
+            console.print(Text(f"{row.contender}, trial {row.trial}: {row.settings}"))
+    if results.best is None:
+        _print_table(console, tables.mishaps(results), omit=("Settings",))
+
+    _print_table(console, tables.importance(results))
+    if results.effects.note:
+        console.print(Text(("\n" if results.importance().empty else "") + results.effects.note))
+    _print_table(console, tables.learned(results))
+
+    console.print()
+    folder = results.folder
+    for label, path in (
+        ("Report", folder.report),
+        ("Summary", folder.summary),
+        ("Optuna", folder.database),
+    ):
+        if path.exists():
+            console.print(Text(f"{label:9}{path}"), soft_wrap=True)

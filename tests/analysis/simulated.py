@@ -1,0 +1,190 @@
+"""Studies with known effects, made without training. The benchmark uses them too."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from reca_search import files
+from reca_search.activations.registry import ActivationConfig
+from reca_search.models.registry import ModelConfig
+from reca_search.search.storage import Storage
+from reca_search.study.config import Range
+from reca_search.study.folder import FORMAT, RunFolder, StudyFolder
+from reca_search.study.records import DataSummary, Finalist, Manifest, Round, Run, Trial
+from reca_search.training import learned
+from reca_search.training.recipes import STANDARD
+from reca_search.training.records import Cost, Epoch, Score, TrialConfig
+
+DATA = DataSummary("shapes", "0", tuple("abcdefghij"), (1, 8, 8), (0.5,), (0.25,), 900, 100, 10_000)
+COST = Cost(1000, 1000, 50_000)
+LOG_SCALED = ("reca.l2", "training.learning_rate")
+
+# In the order of their planted effects. `reca.l2` has none, and sigmoid is always pruned.
+PLANTED = ["activation", "reca.beta", "training.learning_rate", "reca.l2"]
+
+
+def config(family="reca", seed=0, model="small_cnn"):
+    return TrialConfig(ActivationConfig(family), ModelConfig(model), STANDARD, seed)
+
+
+def trial(number, contender, curve, state="COMPLETE", params=None, **fields):
+    role = "baseline" if contender in ("relu", "swish") else "candidate"
+    fields = {"cost": COST, "seconds": 2.0 * len(curve), "config": config(contender), **fields}
+    params = {"activation": contender, **(params or {})}
+    return Trial(number, contender, role, params, state=state, curve=tuple(curve), **fields)
+
+
+def planted_study(seed, count=64, epochs=20, rungs=(2, 6)):
+    """A pruned search. Sigmoid costs 8 points, beta spans 7 and the learning rate 3.5."""
+    random = np.random.default_rng(seed)
+    trials, at_rung = [], {rung: [] for rung in rungs}
+    for number in range(count):
+        contender = (
+            "relu" if number < 3 else str(random.choice(["reca", "reca", "reca", "sigmoid"]))
+        )
+        rate, beta, l2 = random.random(3).tolist()
+        params = {"training.learning_rate": 10 ** (rate - 2)}
+        final = 0.70 + 0.035 * rate + random.normal(0, 0.003)
+        if contender == "reca":
+            params |= {"reca.beta": 2 * beta, "reca.l2": 10 ** (6 * l2 - 9)}
+            final += 0.07 * (0.5 - beta)
+        if contender == "sigmoid":
+            final -= 0.08
+        rise = 1 - 0.5 * np.exp(-4 * np.arange(epochs) / epochs)
+        curve = (final * rise + random.normal(0, 0.003, epochs)).tolist()
+        stop = epochs
+        for rung, scores in at_rung.items():
+            scores.append(curve[rung - 1])
+            behind = contender == "sigmoid" or curve[rung - 1] < np.quantile(scores, 2 / 3)
+            if contender != "relu" and behind:
+                stop = rung
+                break
+        state = "COMPLETE" if stop == epochs else "PRUNED"
+        trials.append(trial(number, contender, curve[:stop], state, params))
+    return trials
+
+
+def sites(epochs=20, layers=3, shape=(4,)):
+    """Activation sites in which beta is the layer's number, but for a first channel at its bound."""
+    inputs = np.linspace(-3, 3, 33, dtype=np.float32)
+    share = np.exp(-(inputs**2) / 2)
+
+    def parameter(start, end):
+        values = np.full(shape, end, np.float32)
+        values[:1] = 0
+        path = np.linspace(start, end, epochs + 1)[:, None] * np.float32([0.9, 1, 1.1])
+        return learned.LearnedParameter(values, path.astype(np.float32), 0.0)
+
+    return [
+        learned.LearnedSite(
+            f"stages.{layer}.activation",
+            {"alpha": parameter(0.5, 0.4), "beta": parameter(0.05, layer)},
+            inputs,
+            share / share.sum(),
+            inputs.clip(0)[:, None] * np.float32([0.7, 0.8, 0.9]),
+        )
+        for layer in range(1, layers + 1)
+    ]
+
+
+def _keep(run: RunFolder, mark: float, learned_sites) -> None:
+    files.write(run.weights, safetensors.numpy.save({"mark": np.array([mark])}))
+    files.write(run.learned, learned.to_bytes(learned_sites))
+
+
+def _history(scores: Sequence[float | None]):
+    return tuple(
+        Epoch(number, 2 / number, 0.1, 2.0, top1 and Score(3 * (1 - top1), top1, top1**0.2))
+        for number, top1 in enumerate(scores, 1)
+    )
+
+
+def write_study(
+    path: Path,
+    trials: Sequence[Trial],
+    name="simulated",
+    epochs=20,
+    rungs=(2, 6),
+    learned_sites: Callable[[], list[learned.LearnedSite]] = sites,
+) -> StudyFolder:
+    """A study folder, stored as a search stores it. A trial's weights hold its number."""
+    folder = StudyFolder(path)
+    files.write(folder.study_file, f"format: {FORMAT}\n")
+
+    def named(role):
+        return tuple(dict.fromkeys(t.contender for t in trials if t.role == role))
+
+    baselines, families = named("baseline") or ("relu",), named("candidate")
+    folder.write_manifest(
+        Manifest(
+            name,
+            DATA,
+            "standard",
+            epochs,
+            rungs,
+            len(trials),
+            0,
+            families,
+            baselines,
+            LOG_SCALED,
+            (),
+        )
+    )
+    storage = Storage.create(folder.database, name)
+    domains = {}
+    for parameter in dict.fromkeys(key for t in trials for key in t.params):
+        values = [t.params[parameter] for t in trials if parameter in t.params]
+        ranged = isinstance(values[0], float)
+        log = parameter in LOG_SCALED
+        domains[parameter] = [Range(min(values), max(values), log) if ranged else tuple(values)]
+    storage.restate(name, [], domains)
+    for each in trials:
+        storage.add(each)
+    storage.close()
+    for contender in (*baselines, *families):
+        finished = [t for t in trials if t.contender == contender and t.state == "COMPLETE"]
+        if best := max(finished, key=lambda t: t.value, default=None):
+            run = folder.trial(best.number)
+            run.write(Run(best.config, _history(best.curve), best.cost))
+            _keep(run, best.number, learned_sites() if contender == "reca" else [])
+    return folder
+
+
+def write_finals(
+    folder: StudyFolder,
+    scores: Mapping[str, Sequence[float | None]],
+    references: Mapping[str, str] | None = None,
+    learned_sites: Callable[[], list[learned.LearnedSite]] = sites,
+) -> Round:
+    """Add a round. None is a diverged seed; a first seed's weights hold its score.
+
+    Unless `references` says otherwise, all but relu and swish are candidates, tested against relu.
+    """
+    if references is None:
+        references = {name: "relu" for name in scores if name not in ("relu", "swish")}
+    keys = {name: f"key{index}" for index, name in enumerate(scores)}
+    finalists = tuple(
+        Finalist(
+            keys[name],
+            name,
+            name.partition(" ")[0],
+            "candidate" if name in references else "baseline",
+            index,
+            replace(config(name.partition(" ")[0]), final=True),
+            keys.get(references.get(name)),
+        )
+        for index, name in enumerate(scores)
+    )
+    finals = Round(finalists, tuple(range(100, 100 + len(next(iter(scores.values()))))))
+    folder.write_rounds([*folder.read_rounds(), finals])
+    for finalist in finalists:
+        for seed, top1 in zip(finals.seeds, scores[finalist.name], strict=True):
+            run = folder.final(finalist, seed)
+            history = _history([None, top1]) if top1 else ()
+            run.write(Run(replace(finalist.config, seed=seed), history, COST, top1 is None))
+            if top1 and seed == finals.seeds[0]:
+                _keep(run, top1, learned_sites() if finalist.contender == "reca" else [])
+    return finals
