@@ -1,1 +1,33 @@
 """Find the best activation function for a network, and test whether it really beats ReLU."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from reca_search.errors import InputError, StudyError
+
+if TYPE_CHECKING:
+    from reca_search.analysis.results import Results, load
+    from reca_search.api import run
+    from reca_search.models.swap import swap
+    from reca_search.training.portable import load_model
+
+__all__ = ["InputError", "Results", "StudyError", "load", "load_model", "run", "swap"]
+
+# Imported on first use, so that each part needs only its own libraries.
+_HOMES = {
+    "Results": "analysis.results",
+    "load": "analysis.results",
+    "load_model": "training.portable",
+    "run": "api",
+    "swap": "models.swap",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(f"{__name__}.{_HOMES[name]}:{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

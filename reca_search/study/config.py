@@ -87,7 +87,9 @@ class Study:
     search: Search
     finals: Finals
     resources: Resources
-    files: Mapping[str, Path] = field(default_factory=dict)  # `code/file.py` and the user's original
+    files: Mapping[str, Path] = field(
+        default_factory=dict
+    )  # `code/file.py` and the user's original
 
     @property
     def rungs(self) -> tuple[int, ...]:

@@ -61,6 +61,11 @@ class RunFolder:
         """Kept wherever the weights are."""
         return self.path / "learned.safetensors"
 
+    @property
+    def error(self) -> Path:
+        """The traceback of a run that failed."""
+        return self.path / "error.txt"
+
     def read(self) -> Run | None:
         """The run, or None if it has not ended."""
         return _read(self.record, Run) if self.record.exists() else None

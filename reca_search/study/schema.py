@@ -68,8 +68,10 @@ SECTIONS: dict[str, dict[str, Field]] = {
     "resources": {
         "device": Field(Choice("auto", ("auto", "cpu", "cuda")), "Where trials train"),
         "parallel": Field(_count(1, 1, 10_000), "Trials at once, or auto", True, "auto"),
-        "address": Field(TEXT, "host:port of a Ray cluster that is already running, or auto", True),
-        "checkpoint_seconds": Field(Number(60, low=0), "The most work that a kill may cost a trial"),
+        "address": Field(TEXT, "host:port of a Ray cluster that is already running", True),
+        "checkpoint_seconds": Field(
+            Number(60, low=0), "The most work that a kill may cost a trial"
+        ),
     },
 }
 
@@ -85,4 +87,13 @@ DEFAULTS: dict[str, Any] = {
     "baselines": ["relu"],
 }
 
-TOP_LEVEL = ("name", "data", "model", "training", "space", "baselines", *list(SECTIONS)[2:], "format")
+TOP_LEVEL = (
+    "name",
+    "data",
+    "model",
+    "training",
+    "space",
+    "baselines",
+    *list(SECTIONS)[2:],
+    "format",
+)

@@ -98,7 +98,9 @@ class Contender:
         models, training = {model.label: model for model in self.study.models}, self.study.training
         model = models[value("model", next(iter(models)))]
         recipe = find_recipe(training.recipe, model.name)
-        shared = {name: value(f"training.{name}", getattr(recipe, name)) for name in training.domains}
+        shared = {
+            name: value(f"training.{name}", getattr(recipe, name)) for name in training.domains
+        }
         return TrialConfig(
             ActivationConfig(self.entry.name, settings(short_name(self.entry.name), self.entry)),
             ModelConfig(model.name, settings(f"model.{model.label}", model)),

@@ -1,0 +1,3 @@
+from reca_search.cli import main
+
+main()

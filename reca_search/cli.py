@@ -1,0 +1,163 @@
+"""The commands. Each imports what it needs when called, so that `--help` answers at once."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from reca_search.errors import InputError, StudyError
+
+app = typer.Typer(
+    help="Find the best activation function for a network, and test whether it beats ReLU.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study file.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A study folder.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key with a YAML value."),
+]
+
+
+def _overrides(assignments: list[str] | None) -> dict[str, Any]:
+    from reca_search.study.document import parse_assignment
+
+    return dict(map(parse_assignment, assignments or []))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"reca-search {version('reca-search')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def init(
+    path: Annotated[Path, typer.Argument(help="The study file to write.")] = Path("study.yaml"),
+) -> None:
+    """Write a commented study file to start from, and a schema for editors."""
+    from reca_search.study.starter import write_starter
+
+    write_starter(path)
+    typer.echo(f"Wrote {path}. Edit it, then: reca-search run {path}")
+
+
+@app.command()
+def check(study: StudyFile, assignments: Assignments = None) -> None:
+    """Validate a study, and print its space, its resources and an estimate of its time."""
+    from reca_search.study.reading import read_study
+
+    checked = read_study(study, _overrides(assignments))
+    from reca_search.search.check import describe
+
+    describe(checked, typer.echo)
+
+
+@app.command()
+def run(
+    study: StudyFile,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: runs/<name>.")] = None,
+    assignments: Assignments = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Delete the study in DIR and start anew.")
+    ] = False,
+) -> None:
+    """Run a study. Run again, it resumes; with more trials or seeds, it extends."""
+    from reca_search import api
+
+    api.run(study, out, _overrides(assignments), overwrite=overwrite)
+
+
+@app.command()
+def train(
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="With --trial, a study folder.")],
+    activation: Annotated[str | None, typer.Option(metavar="NAME", help="What to train.")] = None,
+    trial: Annotated[int | None, typer.Option(metavar="N", help="A stored trial to redo.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train one network in this process, with no Ray or Optuna."""
+    from reca_search.study import single
+
+    if activation is not None and trial is None:
+        single.train_activation(study, _overrides(assignments), activation, typer.echo)
+    elif trial is not None and activation is None:
+        single.train_trial(study, _overrides(assignments), trial, typer.echo)
+    else:
+        raise InputError("give either --activation NAME or --trial N")
+
+
+@app.command()
+def report(
+    folder: Folder,
+    as_json: Annotated[bool, typer.Option("--json", help="Print summary.json.")] = False,
+    figures: Annotated[
+        Literal["pdf", "svg"] | None, typer.Option(help="Also write each plot as a file.")
+    ] = None,
+) -> None:
+    """Print the summary and write report.html. Works while the study runs."""
+    from rich.console import Console
+
+    from reca_search.analysis.report import write_report
+    from reca_search.analysis.results import load
+    from reca_search.analysis.terminal import print_summary
+
+    results = load(folder)
+    write_report(results, figures)
+    if as_json:
+        typer.echo(json.dumps(results.summary(), indent=2))
+    else:
+        print_summary(results, Console(highlight=False))
+
+
+@app.command()
+def dashboard(
+    folder: Folder,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8080,
+) -> None:
+    """Serve Optuna's dashboard on loopback."""
+    from reca_search.search.dashboard import serve
+    from reca_search.study.folder import StudyFolder
+
+    serve(StudyFolder.open(folder), port, lambda url: typer.echo(f"Open {url} (Ctrl-C stops)"))
+
+
+@app.command()
+def export(
+    folder: Folder,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write it.")] = None,
+    name: Annotated[str | None, typer.Option(help="A finalist other than the winner.")] = None,
+) -> None:
+    """Write the winner's weights and settings as one safetensors file."""
+    from reca_search.analysis.export import export as write
+    from reca_search.analysis.results import load
+
+    path = write(load(folder), out, name)
+    typer.echo(f"Wrote {path}. Load it with reca_search.load_model({str(path)!r})")
+
+
+def main() -> None:
+    """Exit with 0 when done, 2 on bad input, 130 when interrupted, and 1 on anything else."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a scheduler's Ctrl-C
+    try:
+        app(prog_name="reca-search")
+    except (InputError, StudyError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)

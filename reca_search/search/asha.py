@@ -1,0 +1,28 @@
+"""Asynchronous successive halving (Li et al., 2020), over the stored curves of one contender."""
+
+import math
+from collections.abc import Sequence
+
+
+def passing(arrivals: int, reduction: int) -> int:
+    """How many of the trials that have reached a rung are good enough to go on."""
+    return max(1, arrivals // reduction)
+
+
+def passes(curve: Sequence[float], rivals: Sequence[Sequence[float]], reduction: int) -> bool:
+    """Whether a trial that has just reached a rung goes on. A tie does."""
+    scores = [rival[len(curve) - 1] for rival in rivals if len(rival) >= len(curve)]
+    return sum(score > curve[-1] for score in scores) < passing(len(scores) + 1, reduction)
+
+
+def expected_epochs(trials: int, epochs: int, rungs: Sequence[int], reduction: int) -> float:
+    """The epochs that `trials` trials of one family train in all, if they come in no order."""
+    total, arrivals, start = 0.0, float(trials), 0
+    for rung in rungs:
+        total += arrivals * (rung - start)
+        arrivals = sum(
+            min(1, arrivals - before) * passing(before + 1, reduction) / (before + 1)
+            for before in range(math.ceil(arrivals))
+        )
+        start = rung
+    return total + arrivals * (epochs - start)

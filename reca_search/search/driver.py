@@ -1,0 +1,142 @@
+"""Runs a whole study: the checks, the search, the finals and the report."""
+
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import optuna
+from rich.console import Console
+
+from reca_search.analysis.report import write_report
+from reca_search.analysis.results import Results, load
+from reca_search.analysis.terminal import print_summary
+from reca_search.data.prepare import prepare
+from reca_search.data.records import Dataset
+from reca_search.errors import StudyError
+from reca_search.search import cluster, forecast, preflight
+from reca_search.search.agenda import Agenda
+from reca_search.search.progress import Progress
+from reca_search.search.sampler import Sampler
+from reca_search.search.storage import Storage
+from reca_search.search.trials import Search, carried_over, require_a_trial_each
+from reca_search.study import code, opening, resources
+from reca_search.study.config import Range, Study
+from reca_search.study.folder import StudyFolder
+from reca_search.study.records import DataSummary, Environment, Manifest
+from reca_search.study.resources import Plan
+from reca_search.study.space import allot, contenders, searched
+
+_RECORDED = ("reca-search", "torch", "numba", "numpy", "optuna", "ray")
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)
+
+
+def _manifest(study: Study, dataset: Dataset, plan: Plan, folder: StudyFolder) -> Manifest:
+    versions = {"python": platform.python_version()} | {name: version(name) for name in _RECORDED}
+    here = Environment(plan.device, plan.parallel, plan.threads, versions)
+    earlier = folder.read_manifest().environments if folder.database.exists() else ()
+    described: dict[str, Any] = {
+        name: getattr(dataset, name) for name in DataSummary.__annotations__ if name != "name"
+    }
+    return Manifest(
+        name=study.name,
+        data=DataSummary(name=Path(study.data.dataset).name, **described),
+        recipe=study.training.recipe,
+        epochs=study.training.epochs,
+        rungs=study.rungs,
+        trials=study.search.trials,
+        seed=study.search.seed,
+        families=tuple(entry.label for entry in study.space),
+        baselines=tuple(entry.label for entry in study.baselines),
+        log_scaled=tuple(
+            name
+            for name, domains in searched(study).items()
+            if any(isinstance(domain, Range) and domain.log for domain in domains)
+        ),
+        environments=earlier if here in earlier[-1:] else (*earlier, here),
+    )
+
+
+def most_at_once(study: Study) -> int:
+    """The most runs that the study could keep busy."""
+    return max(sum(allot(study).values()), sum(forecast.final_runs(study).values()))
+
+
+def _work(agenda: Agenda, dataset: Dataset, files: Mapping[str, bytes]) -> None:
+    from reca_search.search.scheduling import work_through
+    from reca_search.search.supplies import Supplies
+
+    work_through(agenda, Supplies.offer(dataset, files))
+
+
+def _train(study: Study, folder: StudyFolder, overwrite: bool, progress: Progress) -> Agenda:
+    with ExitStack() as stack:
+        if study.resources.address:
+            nodes = stack.enter_context(cluster.attached(study.resources.address))
+        else:
+            nodes = [resources.this_machine(study.resources)]
+        resources.device_of(study.resources, nodes)
+        dataset = prepare(study.data, progress.note)
+        for note in dataset.notes:
+            progress.note(note)
+        trial_bytes = preflight.most_bytes(study, dataset)
+        plan = resources.plan(study.resources, nodes, trial_bytes, most_at_once(study))
+        files = code.collect(study)
+
+        stored = (
+            [] if overwrite else opening.stored_trials(folder, study, dataset.fingerprint, files)
+        )
+        trials = carried_over(study, stored)
+        sampler = Sampler(study, trials)
+        require_a_trial_each(study, len(trials), sampler.untried())
+        if not trials:
+            opening.clear(folder)
+        opening.record(folder, study, _manifest(study, dataset, plan, folder), files)
+        storage = (
+            Storage(folder.database) if trials else Storage.create(folder.database, study.name)
+        )
+        stack.enter_context(closing(storage))
+        agenda = Agenda(Search(study, folder, storage, sampler, trials), folder, plan, progress)
+
+        if not agenda.done:
+            resumed = f", resuming after {len(trials) - len(agenda.search.unfinished)} trials"
+            progress.note(f"{study.name}: {plan}{resumed if trials else ''}")
+            if not study.resources.address:
+                stack.enter_context(cluster.local(nodes[0]))
+            with progress.showing():
+                _work(agenda, dataset, files)
+        return agenda
+
+
+def run_study(study: Study, out: Path | None, overwrite: bool, console: Console) -> Results:
+    """Run, resume or extend `study`, and print what it found."""
+    progress = Progress(study, console)
+    require_a_trial_each(study, 0, [each.label for each in contenders(study)])
+    with opening.locked(out or opening.default_folder(study)) as folder, _quiet_optuna():
+        agenda = _train(study, folder, overwrite, progress)
+        trials = agenda.search.trials
+        if len(trials) < study.search.trials:
+            why = (
+                "The time budget is spent" if agenda.search.out_of_time else "The space is used up"
+            )
+            progress.note(f"{why} after {len(trials)} of {study.search.trials} trials.")
+        results = load(folder.path)
+        write_report(results)
+    if not any(trial.state == "COMPLETE" for trial in trials):
+        raise StudyError(f"no trial finished; the last one ended with: {trials[-1].reason}")
+    print_summary(results, console)
+    if agenda.failed_finals:
+        first = next(iter(agenda.failed_finals.values()))
+        raise StudyError(f"the finals are not complete: {first}. The same command tries again")
+    return results

@@ -1,0 +1,105 @@
+"""Who goes to the finals, and on which seeds."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from reca_search.models.registry import ModelConfig
+from reca_search.search.jobs import Job
+from reca_search.study.config import Study, is_fixed
+from reca_search.study.folder import StudyFolder
+from reca_search.study.records import Finalist, Round, Trial
+from reca_search.study.space import Contender, contenders, usual
+
+
+def _ranked(contender: Contender, trials: Sequence[Trial]) -> list[Trial]:
+    """The contender's trials within today's space: the finished ones by score, then the rest."""
+    own = [t for t in trials if t.contender == contender.label and contender.allows(t.config)]
+    return sorted(own, key=lambda trial: 1 if trial.value is None else -trial.value)
+
+
+def _on_model(study: Study, model: ModelConfig) -> str:
+    entry = next(each for each in study.models if each.name == model.name)
+    varied = [f"{k} {v}" for k, v in model.settings.items() if not is_fixed(entry.domains[k])]
+    return f" on {entry.label}" + (f" ({', '.join(varied)})" if varied else "")
+
+
+def _finalist(trial: Trial, name: str, reference: str | None = None) -> Finalist:
+    config = replace(trial.config, final=True)
+    digest = hashlib.sha256(json.dumps(asdict(config), sort_keys=True).encode()).hexdigest()
+    stem = re.sub(r"\W+", "_", str(trial.params["activation"]), flags=re.ASCII)
+    key = f"{stem}-{digest[:10]}"
+    return Finalist(key, name, trial.contender, trial.role, trial.number, config, reference)
+
+
+def _baseline_on(model: ModelConfig, baseline: Contender, ranked: list[Trial]) -> Trial:
+    """The baseline's best trial on `model`, or failing that its best, moved to that model."""
+    tuned = [t for t in ranked if t.config.model == model and t.value is not None]
+    best = (tuned or ranked)[0]
+    # The recipe's optimizer and defaults can depend on the model.
+    searched = {f"training.{name}": value for name, value in asdict(best.config.recipe).items()}
+    searched["model"] = next(m.label for m in baseline.study.models if m.name == model.name)
+    config = baseline.draw(lambda name, *rest: searched.get(name, usual(name, *rest)))
+    return replace(best, config=replace(config, model=model))
+
+
+def choose(study: Study, trials: Sequence[Trial]) -> Round:
+    """Each family's best, and every baseline on each model that one of those uses.
+
+    Only validation scores decide. A family with no finished trial has no finalist.
+    """
+    ranked = [(each, _ranked(each, trials)) for each in contenders(study)]
+    candidates = [
+        (place, trial)
+        for contender, own in ranked
+        for place, trial in enumerate(own[: study.finals.top])
+        if contender.role == "candidate" and trial.value is not None
+    ]
+    baselines = [(each, own) for each, own in ranked if each.role == "baseline" and own]
+    models: list[ModelConfig] = []
+    for trial in [trial for _, trial in candidates] or [own[0] for _, own in baselines[:1]]:
+        if trial.config.model not in models:
+            models.append(trial.config.model)
+
+    finalists: dict[str, Finalist] = {}
+    for model in models:
+        suffix = _on_model(study, model) if len(models) > 1 else ""
+        rivals = [_finalist(_baseline_on(model, b, own), b.label + suffix) for b, own in baselines]
+        finalists |= {rival.key: rival for rival in rivals}
+        for place, trial in candidates:
+            if trial.config.model == model:
+                name = trial.contender + (f" #{place + 1}" if place else "") + suffix
+                finalist = _finalist(trial, name, rivals[0].key if rivals else None)
+                finalists.setdefault(finalist.key, finalist)
+    # The search's own seed chose these configurations, so it is not used again.
+    seeds = range(study.search.seed + 1, study.search.seed + 1 + study.finals.seeds)
+    return Round(tuple(finalists.values()), tuple(seeds))
+
+
+def hold(folder: StudyFolder, finals: Round) -> None:
+    """Record a round. Each one that differs from the last is another look at the test split."""
+    rounds = folder.read_rounds()
+
+    def content(each: Round) -> object:
+        return {(f.key, f.reference) for f in each.finalists}, each.seeds
+
+    # An unfinished round gave no verdict, so it has spent none of the error rate.
+    if rounds and (folder.missing(rounds[-1]) or content(rounds[-1]) == content(finals)):
+        rounds.pop()
+    folder.write_rounds([*rounds, finals])
+
+
+def jobs(folder: StudyFolder, finals: Round) -> list[Job]:
+    """The round's runs that have not ended. The first seed's weights are kept for export."""
+    return [
+        Job(
+            f"final of {finalist.name}, seed {seed}",
+            replace(finalist.config, seed=seed),
+            folder.final(finalist, seed),
+            keep_above=-1 if seed == finals.seeds[0] else math.inf,
+        )
+        for finalist, seed in folder.missing(finals)
+    ]

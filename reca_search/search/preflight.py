@@ -1,0 +1,43 @@
+"""Builds a study's largest networks before anything trains, to refuse what cannot run."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from reca_search.data.records import Dataset
+from reca_search.errors import InputError
+from reca_search.settings import Scalar
+from reca_search.study.code import located
+from reca_search.study.config import Domain, Range, Study
+from reca_search.study.space import Contender, contenders, usual
+from reca_search.training.records import TrialConfig
+
+_LARGEST = ("neuron", "full", "all")
+
+
+def _largest(model: str, name: str, domain: Domain, default: Scalar) -> Scalar:
+    if name == "model":
+        return model
+    if name.startswith("model.") or name == "training.batch_size":
+        if isinstance(domain, Range):
+            return int(domain.high) if domain.integer else domain.high
+        return max(domain)
+    return next((each for each in _LARGEST if each in domain), usual(name, domain, default))
+
+
+def _largest_configs(study: Study, contender: Contender) -> Iterator[TrialConfig]:
+    for model in study.models:
+        yield located(contender.draw(partial(_largest, model.label)), study.files.__getitem__)
+
+
+def most_bytes(study: Study, dataset: Dataset) -> int:
+    """The memory that the study's largest trial needs."""
+    from reca_search.training.footprint import footprint
+
+    most = 0
+    for contender in contenders(study):
+        for config in _largest_configs(study, contender):
+            try:
+                most = max(most, footprint(config, dataset).bytes)
+            except InputError as error:
+                raise InputError(f"{contender.label} cannot be built: {error}") from None
+    return most

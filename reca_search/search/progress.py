@@ -1,0 +1,133 @@
+"""Shows a running study: a live table on a terminal, plain lines anywhere else."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from reca_search.search import forecast
+from reca_search.search.agenda import Agenda
+from reca_search.search.jobs import Job, Report
+from reca_search.study.config import Study
+from reca_search.study.records import Trial
+from reca_search.study.space import allot
+
+REDRAW_SECONDS = 0.5
+SILENCE_SECONDS = 60  # the longest wait between plain lines, while epochs keep ending
+
+
+def _settings(trial: Trial) -> str:
+    return " ".join(
+        f"{name.rpartition('.')[2]}={f'{value:.3g}' if isinstance(value, float) else value}"
+        for name, value in trial.params.items()
+        if name != "activation"
+    )
+
+
+def _top1(report: Report) -> str:
+    score = report.history[-1].score if report.history else None
+    return f"{score.top1:.2%}" if score else ""
+
+
+class Progress:
+    """An agenda's listener."""
+
+    def __init__(self, study: Study, console: Console) -> None:
+        self._study, self._console = study, console
+        self._live: Live | None = None
+        self._shown = time.monotonic()
+        self._epoch_seconds: dict[str, float] = {}  # the latest, by activation
+        self._per_trial = sum(forecast.search_epochs(study).values()) / sum(allot(study).values())
+        self._finals = sum(forecast.final_runs(study).values())
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        if not (self._console.is_terminal or self._console.is_jupyter):
+            yield
+            return
+        with Live(console=self._console, transient=True, auto_refresh=False) as self._live:
+            yield
+        self._live = None
+
+    def note(self, text: str) -> None:
+        self._console.print(Text(text), soft_wrap=True)
+        self._shown = time.monotonic()
+
+    def advanced(self, agenda: Agenda) -> None:
+        for running in agenda.running.values():
+            self._time(running.job, running.report)
+        if time.monotonic() - self._shown < (REDRAW_SECONDS if self._live else SILENCE_SECONDS):
+            return
+        if self._live:
+            self._live.update(self._view(agenda), refresh=True)
+            self._shown = time.monotonic()
+        else:
+            at = [f"{r.job.name} at epoch {len(r.report.history)}" for r in agenda.running.values()]
+            self.note(f"{', '.join(at)} | {self._status(agenda)}")
+
+    def ended(self, agenda: Agenda, job: Job, report: Report) -> None:
+        self._time(job, report)
+        if report.outcome == "finished":
+            outcome = f"finished, {_top1(report)}" + (" on test" if job.trial is None else "")
+        elif report.outcome == "running":
+            outcome = f"pruned at epoch {len(report.history)}, {_top1(report)}"
+        else:
+            outcome = (
+                report.message if report.outcome == "diverged" else f"failed: {report.message}"
+            )
+        if self._live and report.outcome in ("finished", "running"):
+            self.advanced(agenda)
+        else:
+            settings = "" if job.trial is None else _settings(agenda.search.trials[job.trial])
+            parts = (f"{job.name} {outcome}", settings, self._status(agenda))
+            self.note(" | ".join(filter(None, parts)))
+
+    def _time(self, job: Job, report: Report) -> None:
+        if report.history:
+            self._epoch_seconds[job.config.activation.family] = report.history[-1].seconds
+
+    def _seconds_left(self, agenda: Agenda) -> float:
+        search, epochs = agenda.search, self._study.training.epochs
+        pace = sum(self._epoch_seconds.values()) / len(self._epoch_seconds) / agenda.plan.parallel
+        searching = pace * search.to_start * self._per_trial
+        if budget := self._study.search.time_budget:
+            searching = min(searching, max(0, budget - search.seconds))
+        runs = len(search.unfinished) + (len(agenda.finals_left) if agenda.round else self._finals)
+        begun = sum(len(running.report.history) for running in agenda.running.values())
+        return searching + pace * max(0, runs * epochs - begun)
+
+    def _status(self, agenda: Agenda) -> str:
+        search = agenda.search
+        if agenda.round:
+            total = len(agenda.round.finalists) * len(agenda.round.seeds)
+            parts = [f"finals {total - len(agenda.finals_left)}/{total}"]
+        else:
+            ended = len(search.trials) - len(search.unfinished)
+            parts = [f"trials {ended}/{len(search.trials) + search.to_start}"]
+            if finished := [trial for trial in search.trials if trial.value is not None]:
+                best = max(finished, key=lambda trial: trial.curve[-1])
+                parts.append(f"best {best.value:.2%} (trial {best.number}, {best.contender})")
+        if self._epoch_seconds:
+            parts.append(f"about {forecast.duration(self._seconds_left(agenda))} left")
+        return ", ".join(parts)
+
+    def _view(self, agenda: Agenda) -> Group:
+        trials, epochs = agenda.search.trials, self._study.training.epochs
+        table = Table("Running", "Epoch", "Top-1", "Settings", box=None)
+        for running in agenda.running.values():
+            job, report = running.job, running.report
+            settings = "" if job.trial is None else _settings(trials[job.trial])
+            cells = (job.name, f"{len(report.history)}/{epochs}", _top1(report), settings)
+            table.add_row(*map(Text, cells))
+        lengths = Counter(len(trial.curve) for trial in trials)
+        reached = [
+            f"epoch {rung}: {sum(count for length, count in lengths.items() if length >= rung)}"
+            for rung in (*self._study.rungs, epochs)
+        ]
+        rungs = Text(f"Trials that reached {', '.join(reached)}")
+        return Group(Text(self._status(agenda), style="bold"), rungs, table)

@@ -1,0 +1,134 @@
+"""Proposes the next trial: a fair turn for each contender, and TPE within it."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from reca_search.search.storage import distribution
+from reca_search.settings import Scalar
+from reca_search.study.config import Domain, Range, Study, is_fixed
+from reca_search.study.records import Trial
+from reca_search.study.space import Contender, contenders, parameters, searched, usual
+from reca_search.training.records import TrialConfig
+
+RANDOM_TRIALS = 10  # of each contender, before TPE has enough to go on
+
+
+def _identity(config: TrialConfig) -> frozenset[tuple[str, Scalar]]:
+    return frozenset(parameters(config).items())
+
+
+def _suggest(trial: optuna.Trial, name: str, domain: Domain) -> Any:
+    if isinstance(domain, tuple):
+        return trial.suggest_categorical(name, domain)
+    if domain.integer:
+        return trial.suggest_int(name, int(domain.low), int(domain.high), log=domain.log)
+    return trial.suggest_float(name, domain.low, domain.high, log=domain.log)
+
+
+def _at_random(generator: random.Random, domain: Domain) -> Scalar:
+    if not isinstance(domain, Range):
+        return generator.choice(domain)
+    if domain.integer:
+        return generator.randint(int(domain.low), int(domain.high))
+    return generator.uniform(domain.low, domain.high)
+
+
+@dataclass
+class _Arm:
+    """One contender's own view of the search, in which TPE sees no other contender."""
+
+    contender: Contender
+    view: optuna.Study = field(default_factory=lambda: optuna.create_study(direction="maximize"))
+    trials: list[int] = field(default_factory=list)
+    tried: set[frozenset[tuple[str, Scalar]]] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        domains = self.contender.domains.items()
+        self.distributions = {name: distribution([d]) for name, d in domains if not is_fixed(d)}
+
+    def open(self, config: TrialConfig) -> optuna.Trial:
+        """Enter a configuration as running, which makes TPE look elsewhere meanwhile."""
+        params = {k: v for k, v in parameters(config).items() if k in self.distributions}
+        self.view.enqueue_trial(params)
+        return self.view.ask({name: self.distributions[name] for name in params})
+
+
+class Sampler:
+    """Left to choose the family, TPE would spend the trials on baselines, which are never pruned.
+
+    So the contender with the fewest trials goes next, until it has no new configuration left.
+    """
+
+    def __init__(self, study: Study, history: Sequence[Trial] = ()) -> None:
+        self._seed = study.search.seed
+        self._searched = searched(study)
+        self._arms = {each.label: _Arm(each) for each in contenders(study)}
+        self._running: dict[int, optuna.Trial] = {}
+        for trial in history:
+            self._enter(trial)
+            if trial.state != "RUNNING":
+                self.learn(trial)
+
+    def _enter(self, trial: Trial) -> None:
+        for label, arm in self._arms.items():
+            own = label == trial.contender
+            # A baseline always gets a trial of its own, but a family repeats no one's.
+            if (own or arm.contender.role == "candidate") and arm.contender.allows(trial.config):
+                arm.tried.add(_identity(trial.config))
+                if own:
+                    arm.trials.append(trial.number)
+                    self._running[trial.number] = arm.open(trial.config)
+
+    def _open_arms(self) -> list[_Arm]:
+        return [arm for arm in self._arms.values() if len(arm.tried) < arm.contender.size]
+
+    def untried(self) -> list[str]:
+        """The contenders that still wait for their first trial."""
+        return [arm.contender.label for arm in self._open_arms() if not arm.trials]
+
+    def numbers(self, contender: str) -> list[int]:
+        """A contender's trials that lie in today's space, in order."""
+        return self._arms[contender].trials if contender in self._arms else []
+
+    def remaining(self) -> float:
+        """How many configurations have not been tried."""
+        return sum(arm.contender.size - len(arm.tried) for arm in self._open_arms())
+
+    def propose(self, number: int) -> Trial:
+        """Trial `number`. It depends only on the seed, the number and the trials so far."""
+        arm = min(self._open_arms(), key=lambda each: len(each.trials))
+        generator = random.Random(f"{self._seed}/{number}")
+        config = self._by_tpe(arm, generator) if arm.trials else arm.contender.draw(usual)
+        while _identity(config) in arm.tried:
+            config = arm.contender.draw(lambda _, domain, __: _at_random(generator, domain))
+        params = {k: v for k, v in parameters(config).items() if k in self._searched}
+        trial = Trial(number, arm.contender.label, arm.contender.role, params, config)
+        self._enter(trial)
+        return trial
+
+    def _by_tpe(self, arm: _Arm, generator: random.Random) -> TrialConfig:
+        arm.view.sampler = optuna.samplers.TPESampler(
+            seed=generator.getrandbits(32), n_startup_trials=RANDOM_TRIALS
+        )
+        question = arm.view.ask()
+        config = arm.contender.draw(lambda name, domain, _: _suggest(question, name, domain))
+        # The answer may be a repeat, so it counts only once it is entered as a trial.
+        arm.view.tell(question, state=TrialState.FAIL)
+        return config
+
+    def learn(self, trial: Trial) -> None:
+        """Take in how a trial ended."""
+        entered = self._running.pop(trial.number, None)
+        if entered is None:
+            return
+        if trial.state == "PRUNED":
+            # TPE ranks pruned trials by how far they got, then by score; NaN at the start is last.
+            step = 0 if trial.diverged else len(trial.curve)
+            entered.report(trial.curve[-1] if step else math.nan, step)
+        entered.study.tell(entered, trial.value, state=TrialState[trial.state])

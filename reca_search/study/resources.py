@@ -1,0 +1,109 @@
+"""How many trials run at once, and what each of them gets."""
+
+import math
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from reca_search.cores import usable_cores
+from reca_search.errors import InputError
+from reca_search.study.config import Resources
+
+GIB = 2**30
+WORKER_BYTES = GIB // 2  # Python, torch and Ray, or a CUDA context, before any training
+MOST_PER_CARD = 4
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+@dataclass(frozen=True)
+class Node:
+    """What one machine offers."""
+
+    cores: int
+    gpus: int
+    memory: int
+    gpu_memory: int = 0  # of its smallest card; 0 if unknown
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`parallel` trials at once, each with `threads` cores and one in `per_card` of a GPU."""
+
+    device: str
+    parallel: int
+    threads: int
+    per_card: int = 0
+
+    @property
+    def gpu_share(self) -> float:
+        # Ray counts in ten-thousandths; rounding down lets all the shares fit on one card.
+        return math.floor(10_000 / self.per_card) / 10_000 if self.per_card else 0
+
+    def less_crowded(self) -> "Plan":
+        """The plan with half as many trials on each card."""
+        cards, per_card = math.ceil(self.parallel / self.per_card), max(1, self.per_card // 2)
+        return replace(self, parallel=min(self.parallel, cards * per_card), per_card=per_card)
+
+    def __str__(self) -> str:
+        each = f"{self.per_card} per GPU" if self.per_card else f"{self.threads} thread(s) each"
+        return f"{self.parallel} trial(s) at once on {self.device}, {each}"
+
+
+def this_machine(resources: Resources) -> Node:
+    """What this job may use of this machine."""
+    import torch
+
+    cards = range(0 if resources.device == "cpu" else torch.cuda.device_count())
+    sizes = [torch.cuda.get_device_properties(card).total_memory for card in cards]
+    limit = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else "max"
+    memory = min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else sys.maxsize)
+    return Node(usable_cores(), len(sizes), memory, min(sizes, default=0))
+
+
+def device_of(resources: Resources, nodes: list[Node]) -> str:
+    """The device to train on. Refuses a request for more than there is."""
+    gpus, cores = sum(node.gpus for node in nodes), sum(node.cores for node in nodes)
+    if resources.device == "cuda" and not gpus:
+        raise InputError(
+            "resources.device asks for cuda, but 0 GPUs are available; use cpu or auto"
+        )
+    device = "cuda" if gpus and resources.device != "cpu" else "cpu"
+    if device == "cuda":
+        cores = sum(node.cores for node in nodes if node.gpus)
+    if (resources.parallel or 1) > cores:
+        raise InputError(
+            f"resources.parallel asks for {resources.parallel or 1} trials at once, "
+            f"but each needs a core and {cores} are available"
+        )
+    return device
+
+
+def plan(resources: Resources, nodes: list[Node], trial_bytes: int, runs: int) -> Plan:
+    """The plan for at most `runs` runs, of which the largest needs `trial_bytes` to train."""
+    device = device_of(resources, nodes)
+    nodes = [node for node in nodes if node.cores and (node.gpus or device == "cpu")]
+    need = trial_bytes + WORKER_BYTES
+    room = [node.gpu_memory if device == "cuda" else node.memory for node in nodes]
+    if 0 < max(room) < need:
+        raise InputError(
+            f"a trial would need about {need / GIB:,.1f} GiB of memory on {device}, and there are "
+            f"{max(room) / GIB:,.1f}; use a smaller model, image_size or training.batch_size"
+        )
+    fitting = [max(1, int(0.85 * each // need)) if each else MOST_PER_CARD for each in room]
+    if device == "cuda":
+        cards = sum(node.gpus for node in nodes)
+        per_card = min(MOST_PER_CARD, *fitting)
+        most = sum(min(node.cores, node.gpus * per_card) for node in nodes)
+        parallel = resources.parallel or min(most, runs)
+        return Plan(device, parallel, 1, math.ceil(parallel / cards))
+    # One thread per trial gets the most out of a core, so trials widen only into idle cores.
+    most = sum(min(node.cores, fit) for node, fit in zip(nodes, fitting, strict=True))
+    parallel = resources.parallel or min(most, runs)
+    threads = max(
+        each
+        for each in range(1, max(node.cores for node in nodes) + 1)
+        if sum(node.cores // each for node in nodes) >= parallel
+    )
+    return Plan(device, parallel, threads)

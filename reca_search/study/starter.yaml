@@ -1,0 +1,36 @@
+# A study for reca-search. It runs as it stands; only data.dataset and model are required.
+# Wherever a setting can be searched, one value fixes it, a list gives choices, and
+# {low, high, log} gives a range. Paths are relative to this file.
+
+data:
+  # digits, mnist, fashion_mnist, cifar10, cifar100, tiny_imagenet, or a folder of class folders
+  dataset: digits
+  # per_class: 100          # at most this many images of each class, for a quick look
+
+# small_cnn, resnet20, resnet32, resnet56, wrn16_8, densenet121, mobilenet_v3_small,
+# or your own as file.py:factory
+model: small_cnn
+
+training:
+  recipe: standard          # or paper: no augmentation and no weight decay
+  epochs: 12                # leave it out for the recipe's 200
+  batch_size: 64
+  # learning_rate: {low: 0.01, high: 0.3, log: true}
+
+space:                      # the families to search; your own is file.py:Class
+  reca:
+    alpha: {low: 0.25, high: 0.55}
+    beta: {low: 0, high: 2}
+    delta: {low: 0, high: 2}
+    granularity: [channel, neuron]
+  rrelu:
+    width: matched          # as many parameters as with ReLU; or full
+
+baselines: [relu]           # the verdict is against the first
+
+search:
+  trials: 16                # baselines included. Raise it and run again to extend the study
+  # time_budget: 2h
+
+finals:
+  seeds: 5                  # each family's best and every baseline are retrained this many times

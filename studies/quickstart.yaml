@@ -1,0 +1,21 @@
+# A whole study in about a minute on two cores, on scikit-learn's 8x8 digits. Nothing is downloaded.
+data:
+  dataset: digits
+model: small_cnn
+training:
+  epochs: 12
+  batch_size: 64
+space:
+  reca:
+    alpha: {low: 0.25, high: 0.75}
+    beta: {low: 0, high: 2}
+    delta: {low: 0, high: 2}
+    granularity: [layer, channel, neuron]
+  rrelu:
+    width: [matched, full]
+baselines: [relu, swish]
+search:
+  trials: 20
+  grace_epochs: 2
+finals:
+  seeds: 5

@@ -1,0 +1,19 @@
+# Reflected ReLU on CIFAR-10, beside concatenated ReLU, which is its first half.
+# Full width makes the network larger, so both widths go to the finals.
+data:
+  dataset: cifar10
+model: resnet20
+training:
+  recipe: standard
+space:
+  rrelu:
+    width: [matched, full]
+  crelu:
+    width: matched
+baselines: [relu]
+search:
+  trials: 4
+  grace_epochs: 1000  # past the last epoch, so that nothing is pruned
+finals:
+  top: 2
+  seeds: 5

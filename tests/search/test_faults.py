@@ -1,0 +1,51 @@
+import pytest
+
+from reca_search import StudyError
+from reca_search.study.resources import Plan
+from tests.search.simulation import peak_at_beta_one
+
+
+def failing(family, outcome, from_epoch=1):
+    def score(config, epoch):
+        hit = config.activation.family == family and epoch >= from_epoch
+        return outcome if hit else peak_at_beta_one(config, epoch)
+
+    return score
+
+
+def test_a_worker_that_keeps_dying_is_retried_a_bounded_number_of_times(simulation):
+    trials = simulation.run({"finals.seeds": 0}, score=failing("relu", "death", from_epoch=3))
+    assert [job.trial for job in simulation.started].count(0) == 4
+    assert (trials[0].state, trials[0].reason) == ("FAIL", "its worker died, 4 times")
+    assert len(trials) == 12
+
+
+def test_the_same_error_stops_the_study_and_the_next_run_mends_it(simulation):
+    with pytest.raises(StudyError, match="3 runs failed in the same way: error!"):
+        simulation.run(score=failing("reca", "error"))
+    failed = [trial for trial in simulation.trials if trial.state == "FAIL"]
+    assert (len(failed), len(simulation.trials)) == (3, 7)
+    trials = simulation.run()
+    assert (len(trials), {t.state for t in trials}) == (12, {"COMPLETE", "PRUNED"})
+    assert [trials[t.number].config for t in failed] == [t.config for t in failed]
+    assert not list(simulation.folder.path.rglob("error.txt"))
+
+
+def test_fewer_trials_share_a_card_that_runs_out_of_memory(simulation):
+    def score(config, epoch):
+        crowded = simulation.agenda.running and any(
+            each.plan.per_card > 2 and each.job.config == config
+            for each in simulation.agenda.running.values()
+        )
+        return "out of memory" if crowded else peak_at_beta_one(config, epoch)
+
+    trials = simulation.run(score=score, plan=Plan("cuda", 8, 1, per_card=4))
+    assert simulation.agenda.plan == Plan("cuda", 4, 1, per_card=2)
+    assert {trial.state for trial in trials} == {"COMPLETE", "PRUNED"}
+
+
+def test_a_trial_too_large_for_a_whole_card_fails_and_leaves_the_finals_open(simulation):
+    overrides = {"finals.seeds": 1}
+    trials = simulation.run(overrides, failing("relu", "out of memory"), Plan("cuda", 2, 1, 2))
+    assert (trials[0].state, len(simulation.agenda.failed_finals)) == ("FAIL", 1)
+    assert len(simulation.folder.missing(simulation.folder.read_rounds()[-1])) == 1
