@@ -1,1 +1,29 @@
 """Activation functions, one file per family, and their registry."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reca_search.activations.parametric import ParametricActivation as ParametricActivation
+    from reca_search.activations.prelu import PReLU as PReLU
+    from reca_search.activations.reca import ReCA as ReCA
+    from reca_search.activations.reflected import ConcatenatedReLU as ConcatenatedReLU
+    from reca_search.activations.reflected import ReflectedReLU as ReflectedReLU
+    from reca_search.activations.swish import ParametricSwish as ParametricSwish
+
+# Imported on first use, so that reading the registry does not import torch.
+_HOMES = {
+    "ConcatenatedReLU": "reflected",
+    "PReLU": "prelu",
+    "ParametricActivation": "parametric",
+    "ParametricSwish": "swish",
+    "ReCA": "reca",
+    "ReflectedReLU": "reflected",
+}
+__all__ = [*_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from reca_search import plugins
-from reca_search.settings import Choice, Number, Scalar, Setting, match
+from reca_search.settings import Choice, Number, Scalar, Setting, match, resolve
 
 PLACEMENT = Choice("all", ("all", "early", "late"))
 GRANULARITY = Choice("channel", ("layer", "channel", "neuron"))
@@ -86,9 +86,16 @@ def find_family(name: str) -> Family:
         known = match(name, [*FAMILIES, *ALIASES], "activation")
         return FAMILIES[ALIASES.get(known, known)]
     target = plugins.load(name)
-    settings = plugins.settings_of(target, supplied=["shape"])
+    settings = plugins.settings_of(target, supplied=["shape", "channel_dim"])
     if "shape" in inspect.signature(target).parameters:
         settings["granularity"] = GRANULARITY
     if getattr(target, "expansion", 1) > 1:
         settings["width"] = WIDTH
     return Family(plugins.split(name)[1], name, {**settings, "l2": Number(0.0, low=0)})
+
+
+def configure(name: str, /, **settings: object) -> ActivationConfig:
+    """The family that `name` spells, with these settings checked and the defaults for the rest."""
+    family = find_family(name)
+    known_as = name if plugins.is_reference(name) else family.name
+    return ActivationConfig(known_as, resolve(family.settings, settings))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from reca_search import plugins
-from reca_search.settings import Choice, Number, Scalar, Setting, match
+from reca_search.settings import Choice, Number, Scalar, Setting, match, resolve
 
 WIDTH = Number(1.0, low=0, high=64, exclusive=True)
 
@@ -38,7 +38,9 @@ ARCHITECTURES = {
     architecture.name: architecture
     for architecture in (
         Architecture("small_cnn", "reca_search.models.small_cnn:SmallCNN"),
-        Architecture("resnet", _RESNET, {"depth": Choice(20, (*range(8, 111, 6),)), "width": WIDTH}),
+        Architecture(
+            "resnet", _RESNET, {"depth": Choice(20, (*range(8, 111, 6),)), "width": WIDTH}
+        ),
         Architecture("resnet20", _RESNET, fixed={"depth": 20}),
         Architecture("resnet32", _RESNET, fixed={"depth": 32}),
         Architecture("resnet56", _RESNET, fixed={"depth": 56}),
@@ -65,3 +67,10 @@ def find_architecture(name: str) -> Architecture:
     supplied = ["classes", "num_classes", "input_shape", "activation"]
     settings = plugins.settings_of(plugins.load(name), supplied)
     return Architecture(plugins.split(name)[1], name, settings)
+
+
+def configure_model(name: str, /, **settings: object) -> ModelConfig:
+    """The architecture that `name` spells, with these settings checked and the other defaults."""
+    architecture = find_architecture(name)
+    known_as = name if plugins.is_reference(name) else architecture.name
+    return ModelConfig(known_as, resolve(architecture.settings, settings))

@@ -1,5 +1,6 @@
 """How a network is trained: the ReCA paper's way, or the usual way."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -19,6 +20,14 @@ class Recipe:
     weight_decay: float
     augment: bool
     precision: Precision = "auto"
+
+    def learning_rate_at(self, progress: float) -> float:
+        """The learning rate once this share of the steps is done."""
+        final = min(self.final_learning_rate, self.learning_rate)
+        return (
+            self.learning_rate
+            - (self.learning_rate - final) * math.sin(math.pi * progress / 2) ** 2
+        )
 
 
 STANDARD = Recipe("nesterov", 200, 128, 0.1, 0.0, 5e-4, augment=True)

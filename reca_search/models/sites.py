@@ -1,0 +1,122 @@
+"""A place in a network where an activation goes, with the batch norm and residual add before it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from reca_search.activations import kernels
+from reca_search.activations.factory import make_activation
+from reca_search.activations.fused import Formula, fused
+from reca_search.activations.launch import kernels_serve
+from reca_search.activations.parametric import ParametricActivation
+from reca_search.activations.reflected import ConcatenatedReLU, ReflectedReLU
+from reca_search.activations.registry import ActivationConfig
+from reca_search.models.layers import Conv, Linear
+
+_TWO_WAY = ConcatenatedReLU()
+_IDENTITY = Formula(kernels.IDENTITY, torch.clone)
+_FORMULAS: dict[type, Formula] = {
+    nn.ReLU: Formula(kernels.RELU, torch.relu),
+    nn.SiLU: Formula(kernels.SWISH, nn.functional.silu),
+    ConcatenatedReLU: Formula(kernels.TWO_WAY, _TWO_WAY.forward),
+}
+
+
+class Site(nn.Module):
+    """activation(norm(x) + residual), in one pass over memory on a CPU.
+
+    The activation has `expansion` outputs per channel, and the site passes on `emitted` of them:
+    fewer only for a `folded` reflected ReLU. `conv` and `linear` make layers that can read them.
+    """
+
+    def __init__(self, channels: int, activation: nn.Module, norm: bool, fold: bool) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm2d(channels) if norm else nn.Identity()
+        self.activation = activation
+        self.channels = channels
+        self.expansion: int = getattr(activation, "expansion", 1)
+        self.folded = fold and type(activation) is ReflectedReLU
+        self.emitted = 2 if self.folded else self.expansion
+
+    def conv(self, outputs: int, size: int, **options: Any) -> Conv:
+        """A convolution of this site's output."""
+        return Conv(self.expansion * self.channels, outputs, size, self.folded, **options)
+
+    def linear(self, outputs: int) -> Linear:
+        """A linear layer on this site's pooled output."""
+        return Linear(self.expansion * self.channels, outputs, self.folded)
+
+    def narrow(self, y: Tensor) -> Tensor:
+        """The first output of each channel, for a shortcut or a concatenation."""
+        return y if self.emitted == 1 else y[:, :: self.emitted]
+
+    def share(self, factor: Tensor) -> Tensor:
+        """A gate or a mask per channel, repeated for each of the channel's outputs."""
+        return factor if self.emitted == 1 else factor.repeat_interleave(self.emitted, 1)
+
+    @property
+    def formula(self) -> Formula | None:
+        """How the CPU kernels compute the activation, if they can."""
+        if isinstance(self.activation, ParametricActivation):
+            overridden = type(self.activation).forward is not ParametricActivation.forward
+            return None if overridden else self.activation.formula()
+        return _FORMULAS.get(ConcatenatedReLU if self.folded else type(self.activation))
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        norm, activation = self.norm, self.activation
+        if not (
+            type(norm) is nn.BatchNorm2d
+            and kernels_serve(x, residual, norm.weight)
+            and norm.track_running_stats
+            and norm.momentum is not None
+            and x.dim() == 4
+            and x.shape[1] == norm.num_features < x.numel()
+            and (residual is None or residual.shape == x.shape)
+            and not _hooked(norm)
+        ):
+            z = norm(x) if residual is None else norm(x) + residual
+        elif (formula := self.formula) and not _hooked(activation):
+            own = activation.aligned(x) if isinstance(activation, ParametricActivation) else []
+            return fused(formula, x, own, norm, residual)
+        else:
+            z = fused(_IDENTITY, x, (), norm, residual)
+        if not self.folded:
+            return activation(z)
+        if _hooked(activation):
+            return activation(z).unflatten(1, (-1, 4))[:, :, :2].flatten(1, 2)
+        return _TWO_WAY.forward(z)
+
+
+def _hooked(module: nn.Module) -> bool:
+    """Whether someone waits for this module to be called, so that it cannot be fused away."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or nn.modules.module._has_any_global_hook()
+    )
+
+
+@dataclass(frozen=True)
+class Sites:
+    """What an architecture asks for each of its activations."""
+
+    config: ActivationConfig
+    fold: bool = True
+
+    def __call__(self, shape: tuple[int, ...], early: bool, norm: bool = True) -> Site:
+        """A new site for samples of `shape`, in an early stage of the network or a late one."""
+        return Site(shape[0], self.activation(shape, early), norm, self.fold)
+
+    def activation(self, shape: tuple[int, ...], early: bool, channel_dim: int = 1) -> nn.Module:
+        """The family's module where its placement puts it, and ReLU elsewhere."""
+        placed = self.config.settings.get("placement", "all") in (
+            "all",
+            "early" if early else "late",
+        )
+        return make_activation(
+            self.config if placed else ActivationConfig("relu"), shape, channel_dim
+        )

@@ -1,0 +1,77 @@
+"""How large a trial is, found without training it or allocating its memory."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reca_search import plugins
+from reca_search.data.records import Dataset
+from reca_search.errors import InputError
+from reca_search.models.sites import Site
+from reca_search.training.network import PROBE, build_network
+from reca_search.training.records import Cost, TrialConfig
+
+# The backward pass holds a few gradients of the largest tensor's size at once.
+_TRANSIENT = 4
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """`bytes` estimates a float32 step's peak, without torch itself and the data."""
+
+    cost: Cost
+    bytes: int
+
+
+def footprint(config: TrialConfig, dataset: Dataset) -> Footprint:
+    """The size of a trial. Raises InputError if it cannot be built or cannot take a step."""
+    # Users' code may need real values, so it runs on the CPU, on a few images.
+    own = any(map(plugins.is_reference, (config.model.name, config.activation.family)))
+    with torch.device("cpu" if own else "meta"), torch.random.fork_rng(devices=[]):
+        network = build_network(config, dataset)
+        images = torch.zeros(PROBE, *dataset.shape).to(memory_format=network.memory_format)
+        try:
+            saved = _saved_for_backward(network.model, images)
+        except Exception as error:
+            raise InputError(
+                f"{config.model.name} with {config.activation.family} cannot be trained: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+    images_seen = dataset.train_size + config.final * dataset.validation_size
+    batch = min(config.recipe.batch_size, images_seen)
+    activations = (sum(saved) + _TRANSIENT * max(saved, default=0)) * batch / PROBE
+    # Weights, gradients, the penalty's gradient and the optimizer's slots.
+    copies = 5 if config.recipe.optimizer == "adam" else 4
+    weights = copies * sum(parameter.nbytes for parameter in network.model.parameters())
+    return Footprint(network.cost, math.ceil(activations + weights))
+
+
+def _saved_for_backward(model: torch.nn.Module, images: Tensor) -> list[int]:
+    """The size of each tensor that is computed from the images and kept for the backward pass."""
+    kept: dict[torch.UntypedStorage, int] = {}
+    fusing = False
+
+    def keep(tensor: Tensor) -> None:
+        # Weights are saved too; only a batch has one row per image.
+        if not fusing and tensor.dim() > 1 and len(tensor) == PROBE:
+            kept[tensor.untyped_storage()] = tensor.nbytes
+
+    def enter(site: Any, arguments: tuple[Tensor, ...]) -> None:
+        nonlocal fusing
+        keep(arguments[0])
+        fusing = site.formula is not None
+
+    def leave(*_: Any) -> None:
+        nonlocal fusing
+        fusing = False
+
+    for site in model.modules():
+        if isinstance(site, Site):
+            site.register_forward_pre_hook(enter)
+            site.register_forward_hook(leave)
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, torch.as_tensor):
+        model.train()(images)
+    return [*kept.values()]

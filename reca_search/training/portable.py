@@ -1,0 +1,84 @@
+"""Loads an exported network, which needs nothing but its file and the code that it names."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from reca_search import plugins
+from reca_search.activations.registry import ActivationConfig
+from reca_search.errors import InputError
+from reca_search.models.build import build_model
+from reca_search.models.registry import ModelConfig
+
+METADATA_KEY = "reca_search"
+
+
+class Classifier(nn.Module):
+    """Takes images (N, C, H, W) in [0, 1], and gives a logit for each of `classes`."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        network: nn.Module,
+        classes: Sequence[str],
+        mean: Sequence[float],
+        std: Sequence[float],
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self.classes = tuple(classes)
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not images.is_floating_point():
+            raise InputError(f"the images are {images.dtype}; expected floats in [0, 1]")
+        return self.network(((images - self.mean) / self.std).contiguous())
+
+
+def load_model(path: str | Path, trust_code: bool = False) -> Classifier:
+    """The exported network, in evaluation mode.
+
+    One with a user's own model or activation runs their Python file, and so needs `trust_code`.
+    """
+    import safetensors  # here, because a host that only trains need not have it
+
+    path = Path(path).expanduser()
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            about = json.loads((file.metadata() or {})[METADATA_KEY])
+            weights = file.get_tensors()
+        model = ModelConfig(**about["config"]["model"])
+        activation = ActivationConfig(**about["config"]["activation"])
+        classes, shape, mean, std = (about[key] for key in ("classes", "shape", "mean", "std"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a model that `export` wrote ({error!r})") from error
+
+    def located(name: str) -> str:
+        if not plugins.is_reference(name):
+            return name
+        if not trust_code:
+            raise InputError(
+                f"{path} needs the Python code in {name}; if you trust it, pass trust_code=True"
+            )
+        return str(path.parent / name)
+
+    network = build_model(
+        ModelConfig(located(model.name), model.settings),
+        len(classes),
+        shape,
+        ActivationConfig(located(activation.family), activation.settings),
+        seed=0,
+    )
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"the weights in {path} do not fit its network: {error}") from error
+    return Classifier(network, classes, mean, std).eval()

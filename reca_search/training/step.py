@@ -1,0 +1,134 @@
+"""One optimizer step, and scoring, in eager torch."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from reca_search.activations.factory import activations_in
+from reca_search.activations.registry import configure
+from reca_search.data.batches import Batch
+from reca_search.training.allocator import keep_freed_memory
+from reca_search.training.network import Network
+from reca_search.training.recipes import Recipe
+from reca_search.training.records import Score, TrialConfig
+
+MOMENTUM = 0.9
+
+
+class Step:
+    """A network with its optimizer.
+
+    The learning rate and the penalties are tensors, and the optimizer's state exists from the
+    start, so a step that was captured once can be given another trial's `state`.
+    """
+
+    def __init__(self, network: Network, config: TrialConfig, device: torch.device) -> None:
+        keep_freed_memory()
+        recipe = config.recipe
+        self.device = device
+        self.model = network.model.to(device)
+        self.memory_format = network.memory_format
+        self.bfloat16 = recipe.precision == "bfloat16" or (
+            recipe.precision == "auto"
+            and device.type == "cuda"
+            and torch.cuda.is_bf16_supported(including_emulation=False)
+        )
+        activation = configure(config.activation.family, **config.activation.settings)
+        self.activations = activations_in(self.model, activation.family)
+        own = {p for module in self.activations.values() for p in module.parameters()}
+        self.trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        self._groups = [
+            [p for p in self.trained.values() if (p in own) == in_activation]
+            for in_activation in (False, True)
+        ]
+        # The gradient of the paper's penalty, l2 · Σθ², is a weight decay of 2 · l2.
+        l2 = float(activation.settings.get("l2", 0))
+        self._decays = torch.tensor([recipe.weight_decay, 2 * l2], device=device)
+        self.learning_rate = torch.tensor(recipe.learning_rate, dtype=torch.float32, device=device)
+        self._optimizer = _optimizer(recipe, [*self.trained.values()], self.learning_rate)
+
+    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(self.logits(images), labels)
+
+    def logits(self, images: Tensor) -> Tensor:
+        # Autocast's cache of cast weights cannot be captured in a CUDA graph.
+        with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
+            return self.model(images.to(memory_format=self.memory_format)).float()
+
+    def __call__(self, images: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
+        """Train on one batch, and return its loss without waiting for the device."""
+        self.learning_rate.fill_(learning_rate)
+        return self.update(self.loss, images, labels)
+
+    def update(self, loss_of: Callable[[Tensor, Tensor], Tensor], *batch: Tensor) -> Tensor:
+        """The step at the present learning rate, by `loss` or a compiled form of it."""
+        if not self.model.training:
+            self.model.train()
+        self._optimizer.zero_grad()
+        with torch.enable_grad():
+            loss = loss_of(*batch)
+            loss.backward()
+        with torch.no_grad():
+            for group, decay in zip(self._groups, self._decays, strict=True):
+                if used := [p for p in group if p.grad is not None]:
+                    gradients: list[Any] = [p.grad for p in used]
+                    torch._foreach_add_(gradients, torch._foreach_mul(used, decay))
+        self._optimizer.step()
+        return loss.detach()
+
+    @torch.no_grad()
+    def score(self, batches: Iterable[Batch]) -> Score:
+        """The loss and the accuracies over all the batches."""
+        self.model.eval()
+        totals, count = torch.zeros(3, dtype=torch.float64, device=self.device), 0
+        for images, labels in batches:
+            logits = self.logits(images)
+            loss = nn.functional.cross_entropy(logits, labels, reduction="sum")
+            top5 = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]
+            totals += torch.stack([loss, (logits.argmax(1) == labels).sum(), top5.sum()])
+            count += len(labels)
+        return Score(*(totals / count).tolist())
+
+    def state(self) -> dict[str, Tensor]:
+        """Every tensor that the next step depends on: the tensors themselves, not copies."""
+        model = {**dict(self.model.named_parameters()), **dict(self.model.named_buffers())}
+        state = {f"model/{name}": tensor.detach() for name, tensor in model.items()}
+        for name, parameter in self.trained.items():
+            for slot, tensor in self._optimizer.state[parameter].items():
+                state[f"{slot}/{name}"] = tensor
+        return {**state, "decays": self._decays}
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        """Take the values of another `state`, in place."""
+        for name, tensor in self.state().items():
+            tensor.copy_(state[name])
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch's random numbers for the block, and leave the caller's as they were."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+def _optimizer(recipe: Recipe, parameters: list[Any], rate: Tensor) -> torch.optim.Optimizer:
+    optimizer: torch.optim.Optimizer
+    if recipe.optimizer == "adam":
+        optimizer = torch.optim.Adam(parameters, rate, fused=True, capturable=rate.is_cuda)
+        slots = ["exp_avg", "exp_avg_sq"]
+        for parameter in parameters:
+            optimizer.state[parameter]["step"] = torch.zeros_like(rate)
+    else:
+        nesterov = recipe.optimizer == "nesterov"
+        optimizer = torch.optim.SGD(parameters, rate, MOMENTUM, nesterov=nesterov, fused=True)
+        slots = ["momentum_buffer"]
+    for parameter in parameters:
+        optimizer.state[parameter].update({slot: torch.zeros_like(parameter) for slot in slots})
+    return optimizer

@@ -1,0 +1,51 @@
+"""How long an epoch will take, from a few real steps."""
+
+import itertools
+import time
+from collections.abc import Callable
+
+from reca_search.data.records import Dataset
+from reca_search.training.graph import fastest
+from reca_search.training.records import TrialConfig
+from reca_search.training.trainer import Trainer
+
+_SECONDS = 0.25  # to spend on each measurement, unless a single call takes longer
+
+
+def seconds_per_epoch(config: TrialConfig, dataset: Dataset, device: str) -> float:
+    """The time of one `Trainer.run_epoch` once warm, with torch's present thread count."""
+    trainer = Trainer(config, dataset, device)
+    recipe, step = config.recipe, trainer.step
+    epochs = (
+        trainer.training.training(recipe.batch_size, config.seed, epoch, recipe.augment)
+        for epoch in itertools.count()
+    )
+    batches = itertools.chain.from_iterable(epochs)
+    with fastest(step, config, next(batches)) as train:
+
+        def train_some() -> int:
+            # A GPU runs behind the host, so it gets several steps before it is waited for.
+            sizes = []
+            for images, labels in itertools.islice(batches, 1 if device == "cpu" else 20):
+                loss = train(images, labels, 0.0)
+                sizes.append(len(labels))
+            loss.item()
+            return sum(sizes)
+
+        training = _seconds_per_image(train_some) * len(trainer.training)
+
+    def score_some() -> int:
+        batch = next(trainer.training.evaluation(trainer.scoring_batch))
+        step.score([batch])
+        return len(batch[1])
+
+    scoring = _seconds_per_image(score_some) * len(trainer.scoring)
+    return training + (scoring / recipe.epochs if config.final else scoring)
+
+
+def _seconds_per_image(work: Callable[[], int]) -> float:
+    work()  # compiles kernels and takes memory
+    images, start = 0, time.perf_counter()
+    while not images or time.perf_counter() - start < _SECONDS:
+        images += work()
+    return (time.perf_counter() - start) / images
