@@ -1,0 +1,85 @@
+"""What `swap` takes for an activation: the rectifiers, but no gate."""
+
+import dis
+from collections.abc import Iterable
+from copy import deepcopy
+from itertools import pairwise
+from types import CodeType
+from typing import Literal
+
+import torch
+from torch import nn
+
+from reca_search.activations.parametric import ParametricActivation
+
+Kind = Literal["rectifier", "gate"]
+
+RECTIFIERS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "relu6": nn.ReLU6,
+    "leaky_relu": nn.LeakyReLU,
+    "prelu": nn.PReLU,
+    "rrelu": nn.RReLU,
+    "elu": nn.ELU,
+    "celu": nn.CELU,
+    "selu": nn.SELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "mish": nn.Mish,
+    "hardswish": nn.Hardswish,
+}
+
+_SPELLINGS = [
+    getattr(home, name + in_place, None)
+    for home in (nn.functional, torch, torch.Tensor, torch.ops.aten)
+    for name in RECTIFIERS
+    for in_place in ("", "_")
+]
+# F.relu, torch.relu_, Tensor.relu, torch.ops.aten.relu.default and so on.
+RECTIFYING_FUNCTIONS = frozenset(
+    getattr(function, "default", function) for function in _SPELLINGS if function
+) | frozenset(filter(None, _SPELLINGS))
+
+
+def kind_of(module: nn.Module) -> Kind | None:
+    """Whether the module as a whole is a rectifier or a gate."""
+    forward = type(module).forward
+    if isinstance(module, ParametricActivation) or any(
+        forward is rectifier.forward for rectifier in RECTIFIERS.values()
+    ):
+        return "rectifier"
+    if forward.__module__.startswith("torch.") or module.state_dict():
+        return None
+    return _probed(module)
+
+
+def _probed(module: nn.Module) -> Kind | None:
+    """A hand-written Swish or hard sigmoid is known by its curve, whatever it is built from."""
+    x = torch.linspace(-20, 20, 81, device="cpu")
+    try:
+        with torch.random.fork_rng(devices=[]):
+            probe = deepcopy(module).train()
+            y, mirrored = probe(x.clone()), probe(x.flip(0).view(3, 3, 3, 3))
+            elementwise = torch.allclose(y.flip(0).view(3, 3, 3, 3), mirrored, atol=1e-5)
+    except Exception:  # it takes other arguments or shapes, so it is neither
+        return None
+    low, zero, high = y[[0, 40, 80]].tolist()
+    if elementwise and abs(high - 20) < 0.01 and abs(zero) < 0.01 and -10 < low < 0.01:
+        return "rectifier"
+    return "gate" if elementwise and abs(high - 1) < 0.01 and abs(low) < 0.01 else None
+
+
+def mentions(code: CodeType) -> int:
+    """How often a method names a rectifying function, as in `F.relu` but not `self.relu`."""
+    return sum(
+        this.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
+        and this.argval.rstrip("_") in RECTIFIERS
+        # Newer Pythons load two variables in one instruction.
+        and "self" not in (before.argval if isinstance(before.argval, tuple) else [before.argval])
+        for before, this in pairwise(dis.get_instructions(code))
+    )
+
+
+def lies_in(name: str, modules: Iterable[str]) -> bool:
+    """Whether the named module is one of `modules`, or part of one."""
+    return any(not outer or f"{name}.".startswith(f"{outer}.") for outer in modules)

@@ -1,0 +1,155 @@
+"""Sends the calls of a reused module, or of a function, to a module of their own for each site.
+
+The model's code runs as written. A method with such calls is wrapped in a `Route`, which counts
+them, and the nth call goes to the module that was made for the nth call of the example.
+"""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from reca_search.errors import InputError
+from reca_search.models.swap_kinds import RECTIFYING_FUNCTIONS
+
+# The reused module's name, or "" for a function; and which of its new modules, or None to keep it.
+Step = tuple[str, int | None]
+
+FUNCTIONS = "swapped"  # the child that holds the new modules for a module's functional calls
+
+_ADVICE = "Give each call an activation module of its own, or swap with an example that takes it"
+
+
+class Route:
+    """Stands in for a module's method, with the calls to expect in training and in evaluation.
+
+    With no `steps`, the method's calls are counted by the method that calls it.
+    """
+
+    def __init__(
+        self,
+        owner: nn.Module,
+        method: str,
+        steps: Mapping[bool, Sequence[Step]] | None,
+        functions: bool,
+    ) -> None:
+        self.owner = owner
+        self.method = method
+        self.steps = steps
+        self.functions = functions
+
+    def __str__(self) -> str:
+        return f"{type(self.owner).__name__}.{self.method}"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        method, visits = getattr(type(self.owner), self.method), _thread.visits
+        if self.steps is None:
+            if not visits:
+                raise InputError(
+                    f"{self} has new activations for each place that calls it, so it cannot be "
+                    "called alone"
+                )
+            return method(self.owner, *args, **kwargs)
+        watched = any(visit.watched for visit in visits if visit is not None)
+        visit = _Visit(self, self.steps[self.owner.training], watched or self.functions)
+        visits.append(visit)
+        try:
+            with _Functions() if self.functions and not watched else nullcontext():
+                result = method(self.owner, *args, **kwargs)
+        finally:
+            visits.pop()
+        # Had it skipped one call, the later ones would have gone to the wrong modules.
+        if 0 < visit.done < len(visit.steps):
+            raise visit.strayed()
+        return result
+
+
+class _Visit:
+    """One run of a routed method."""
+
+    def __init__(self, route: Route, steps: Sequence[Step], watched: bool) -> None:
+        self.route = route
+        self.steps = steps
+        self.watched = watched
+        self.done = 0
+
+    def take(self, slot: str) -> int | None:
+        if self.done == len(self.steps) or self.steps[self.done][0] != slot:
+            raise self.strayed()
+        self.done += 1
+        return self.steps[self.done - 1][1]
+
+    def strayed(self) -> InputError:
+        return InputError(
+            f"{self.route} made other activation calls than on swap's example. {_ADVICE}"
+        )
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.visits: list[_Visit | None] = []  # None while an activation module runs
+
+
+_thread = _Thread()
+
+
+class _Functions(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, visit = kwargs or {}, _thread.visits[-1]
+        if visit is not None and func in RECTIFYING_FUNCTIONS:
+            index = visit.take("")
+            if index is not None:
+                module = getattr(visit.route.owner, FUNCTIONS)[index]
+                return module(args[0] if args else kwargs["input"])
+        return func(*args, **kwargs)
+
+
+class Reused(nn.ModuleList):
+    """In the place of a module that was called from several sites: one module for each."""
+
+    def __init__(self, slot: str) -> None:
+        super().__init__()
+        self.slot = slot
+
+    def forward(self, input: Tensor) -> Tensor:
+        visit = _thread.visits[-1] if _thread.visits else None
+        if visit is None or not len(self):
+            raise InputError(f"{self.slot} was called where swap's example did not go. {_ADVICE}")
+        return self[visit.take(self.slot)](input)  # type: ignore[index]
+
+
+class Functions(nn.ModuleList):
+    """The new modules for a module's functional calls."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x  # a Sequential calls every child, and so calls this one
+
+
+class InPlace(nn.Module):
+    """Writes an activation's result over its input, for a model that relies on that."""
+
+    def __init__(self, activation: nn.Module) -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.copy_(self.activation(input.clone()))
+
+
+def shield(module: nn.Module) -> None:
+    """Keep the functions that an activation module is built from out of the count."""
+    module.register_forward_pre_hook(_enter)
+    module.register_forward_hook(_leave, always_call=True)
+
+
+def _enter(module: nn.Module, args: Any) -> None:
+    _thread.visits.append(None)
+
+
+def _leave(module: nn.Module, args: Any, result: Any) -> None:
+    _thread.visits.pop()
