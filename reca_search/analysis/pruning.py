@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,17 @@ from reca_search.study.records import Manifest, Trial
 FEWEST_TO_CORRELATE = 3
 
 
+def _odds(top1: float) -> float:
+    # The small constant keeps the odds of 0 and of 1 finite.
+    return (top1 + 1e-3) / (1 - top1 + 1e-3)
+
+
 def projected_scores(trials: Sequence[Trial]) -> dict[int, float]:
     """A last-epoch top-1 for each finished or pruned trial, by its number.
 
     A pruned trial is compared with the trials that went further, at the epoch where it stopped:
-    its error is taken to shrink from there by the factor that theirs did. They are its own
-    contender's if any went the whole way, so a family that starts slowly is not marked down.
+    its odds of a right answer are taken to grow from there by the factor that theirs did. They are
+    its own contender's if any went the whole way, so a family that starts slowly is not marked down.
     """
     ended = [t for t in trials if t.state in ("COMPLETE", "PRUNED")]
     sound = [t for t in ended if t.curve and not t.diverged]
@@ -24,15 +30,18 @@ def projected_scores(trials: Sequence[Trial]) -> dict[int, float]:
     furthest = [t for t in sound if len(t.curve) == longest]
 
     @cache
-    def shrinkage(contender: str, epochs: int) -> float:
+    def growth(contender: str, epochs: int) -> float:
         guides = [t for t in furthest if t.contender == contender] or furthest
-        then = sum(1 - t.curve[epochs - 1] for t in guides)
-        return sum(1 - t.curve[-1] for t in guides) / then if then else 1.0
+        then, last = (fmean(t.curve[index] for t in guides) for index in (epochs - 1, -1))
+        return _odds(last) / _odds(then)
 
-    scores = {
-        t.number: max(0.0, 1 - (1 - t.curve[-1]) * shrinkage(t.contender, len(t.curve)))
-        for t in sound
-    }
+    def projected(trial: Trial) -> float:
+        if len(trial.curve) == longest:
+            return trial.curve[-1]
+        odds = _odds(trial.curve[-1]) * growth(trial.contender, len(trial.curve))
+        return odds / (1 + odds)
+
+    scores = {t.number: projected(t) for t in sound}
     # At chance accuracy, a few diverged trials would drown every other effect.
     worst = min(scores.values(), default=0.0)
     return {t.number: scores.get(t.number, worst) for t in ended if t.diverged or t.curve}

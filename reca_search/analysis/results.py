@@ -23,6 +23,7 @@ from reca_search.study.trials import read_trials
 # SciPy, scikit-learn and matplotlib are imported on first use, which keeps `load` quick.
 if TYPE_CHECKING:
     from reca_search.analysis.importance import Importance
+    from reca_search.analysis.plots import Plots
     from reca_search.analysis.verdict import Verdict
 
 
@@ -51,6 +52,11 @@ class Results:
         """The baselines, then the searched families."""
         tried = (trial.contender for trial in self.records)
         return list(dict.fromkeys([*self.manifest.baselines, *self.manifest.families, *tried]))
+
+    @property
+    def models(self) -> list[str]:
+        """The architectures that were tried."""
+        return list(dict.fromkeys(trial.config.model.name for trial in self.records))
 
     @property
     def progress(self) -> str:
@@ -128,6 +134,13 @@ class Results:
         """The distribution of α, β, δ and any other family's parameters after training."""
         return learned_table(self.learned, by_layer)
 
+    @property
+    def plot(self) -> "Plots":
+        """The figures, such as `results.plot.history()`."""
+        from reca_search.analysis.plots import Plots
+
+        return Plots(self)
+
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds."""
         importance = self.importance()
@@ -150,6 +163,11 @@ class Results:
 
     def __repr__(self) -> str:
         return f"<Results of {self.manifest.name!r}, {self.progress}>"
+
+    def _repr_html_(self) -> str:
+        from reca_search.analysis.page import overview
+
+        return overview(self)
 
 
 def load(path: str | Path) -> Results:

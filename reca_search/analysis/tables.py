@@ -86,8 +86,7 @@ def _settings(frame: pd.DataFrame) -> list[Column]:
 
 
 def verdict(results: Results) -> Table:
-    keys = ["candidate", "baseline", "difference", "low", "high", "p", "outcome"]
-    frame = pd.DataFrame([dict(each) for each in results.verdict], columns=keys)
+    frame = results.verdict.table()
     return Table(
         "Each finalist against its reference, in points of test top-1",
         [
@@ -189,12 +188,13 @@ def pruning_audit(results: Results) -> Table:
 def mishaps(results: Results) -> Table:
     trials = results.trials
     frame = trials[(trials["state"] == "FAIL") | trials["diverged"]]
+    count, frame = len(frame), frame.head(TOP_TRIALS)
     return Table(
-        "Trials that failed or diverged",
+        "Trials that failed or diverged" + (f": the first of {count:,}" * (count > TOP_TRIALS)),
         [
-            _text("Activation", frame["contender"].head(TOP_TRIALS)),
-            _numbers("Trial", frame["trial"].head(TOP_TRIALS)),
-            _text("Reason", frame["reason"].head(TOP_TRIALS)),
-            *_settings(frame.head(TOP_TRIALS)),
+            _text("Activation", frame["contender"]),
+            _numbers("Trial", frame["trial"]),
+            _text("Reason", frame["reason"]),
+            *_settings(frame),
         ],
     )

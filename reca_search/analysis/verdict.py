@@ -1,9 +1,11 @@
 """The verdict: each finalist against its reference, as figures and in words."""
 
 from collections.abc import Iterable
+from dataclasses import fields
 from html import escape
 
 import numpy as np
+import pandas as pd
 
 from reca_search.analysis.finals import Finals
 from reca_search.analysis.records import Comparison
@@ -52,6 +54,10 @@ class Verdict(list[Comparison]):
     @property
     def lines(self) -> list[str]:
         return [*map(sentence, self), *self.notes]
+
+    def table(self) -> pd.DataFrame:
+        """The comparisons as rows."""
+        return pd.DataFrame(map(dict, self), columns=[field.name for field in fields(Comparison)])
 
     def __str__(self) -> str:
         return "\n".join(self.lines)

@@ -188,3 +188,16 @@ def write_finals(
             if top1 and seed == finals.seeds[0]:
                 _keep(run, top1, learned_sites() if finalist.contender == "reca" else [])
     return finals
+
+
+def simulated_finals(studies, spreads, gain=0.0, shared=0.0, seeds=5, seed=0):
+    """Scores as (studies, finalists, seeds). The reference is first, and the next has the gain.
+
+    `spreads`, `gain` and `shared`, the SD of what a seed does to all alike, are in units of 0.4
+    points.
+    """
+    random = np.random.default_rng(seed)
+    scores = random.standard_normal((studies, len(spreads), seeds)) * np.array(spreads)[:, None]
+    scores += shared * random.standard_normal((studies, 1, seeds))
+    scores[:, 1] += gain
+    return 0.7 + 0.004 * scores

@@ -1,0 +1,140 @@
+"""The search: its history, its learning curves, its costs and its pruning."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from reca_search.analysis.plots.canvas import (
+    INK,
+    Chart,
+    Look,
+    NothingToPlot,
+    counted,
+    legend,
+    panels,
+    plain,
+)
+from reca_search.analysis.ranking import pareto_front
+from reca_search.study.records import Manifest, Run, Trial
+
+TOP1 = "Validation top-1 (%)"
+COST_LABELS = {
+    "folded_parameters": "Parameters (folded)",
+    "flops": "FLOPs per image",
+    "seconds_per_epoch": "Seconds per epoch",
+}
+MOST_CURVES = 150
+
+
+def scatter(axes: Axes, x: pd.Series, top1: pd.Series, look: Look, hollow: bool = False) -> None:
+    """One contender's trials. Many points are drawn small, and as an image to keep files light."""
+    many = len(x) > 200
+    axes.plot(
+        x.to_numpy(float),
+        100 * top1.to_numpy(float),
+        look.marker,
+        color=look.colour,
+        mfc="none" if hollow else look.colour,
+        ms=2.5 if many else 5,
+        alpha=0.45 if hollow else 0.8,
+        rasterized=many,
+    )
+
+
+def history(trials: pd.DataFrame, looks: Mapping[str, Look]) -> Chart:
+    scored = trials[trials["state"].isin(["COMPLETE", "PRUNED"]) & ~trials["diverged"]]
+    scored = scored.dropna(subset="last_value")
+    if scored.empty:
+        raise NothingToPlot("no trial has ended with a score")
+    # Pruned trials score far lower, and on one axis they would squash the finished ones together.
+    states = [state for state in ("COMPLETE", "PRUNED") if (scored["state"] == state).any()]
+    chart, grid = panels(len(states))
+    for axes, state in zip(grid, states, strict=True):
+        shown = scored[scored["state"] == state]
+        for name, own in shown.groupby("contender", sort=False):
+            scatter(axes, own["trial"], own["last_value"], looks[name], state == "PRUNED")
+        if state == "COMPLETE":
+            best = 100 * shown["value"].cummax()
+            ends = [*shown["trial"], trials["trial"].max()]
+            axes.step(ends, [*best, best.max()], where="post", color="grey", lw=1, zorder=1)
+        title = "Finished, and the best so far" if state == "COMPLETE" else "Pruned, when stopped"
+        axes.set_title(title, fontsize=10)
+        axes.set_ylabel(TOP1)
+        counted(axes, "Trial")
+    legend(chart, {name: looks[name] for name in scored["contender"].unique()})
+    return chart
+
+
+def curves(runs: Mapping[str, Run], looks: Mapping[str, Look]) -> Chart:
+    if not runs:
+        raise NothingToPlot("no trial has finished")
+    chart, grid = panels(3)
+    for name, run in runs.items():
+        scored = [(e, e.score) for e in run.history if e.score]
+        epochs, *series = np.array([(e.number, e.train_loss, s.loss, s.top1) for e, s in scored]).T
+        for axes, values, scale in zip(grid, series, (1, 1, 100), strict=True):
+            look = looks[name]
+            axes.plot(
+                epochs, scale * values, color=look.colour, marker=look.marker, ms=4, markevery=0.2
+            )
+    for axes, label in zip(grid, ("Training loss", "Validation loss", TOP1), strict=True):
+        axes.set_ylabel(label)
+        counted(axes, "Epoch")
+    legend(chart, {name: looks[name] for name in runs})
+    return chart
+
+
+def pruning(trials: Sequence[Trial], manifest: Manifest, looks: Mapping[str, Look]) -> Chart:
+    families = {
+        family: own
+        for family in manifest.families
+        if (own := [t for t in trials if t.contender == family and t.curve])
+    }
+    if not families:
+        raise NothingToPlot("no searched trial has ended an epoch")
+    chart, grid = panels(len(families), sharey=True)
+    for axes, (family, own) in zip(grid, families.items(), strict=True):
+        shown = own[:: -(-len(own) // MOST_CURVES)]
+        lines = [np.c_[1 : len(t.curve) + 1, 100 * np.array(t.curve)] for t in shown]
+        colour = looks[family].colour
+        axes.add_collection(LineCollection(lines, colors=colour, linewidths=0.8, alpha=0.45))
+        stops = [line[-1] for line, t in zip(lines, shown, strict=True) if t.state == "PRUNED"]
+        axes.plot(*np.reshape(stops, (-1, 2)).T, "x", color=colour, ms=5)
+        for rung in manifest.rungs:
+            axes.axvline(rung, color="grey", lw=0.8, ls=":")
+        sampled = f", {len(shown)} of {len(own):,} trials" if len(shown) < len(own) else ""
+        axes.set_title(plain(family) + sampled, fontsize=10)
+        axes.autoscale_view()
+        counted(axes, "Epoch")
+    for axes in grid[::3]:
+        axes.set_ylabel(TOP1)
+    rung = Line2D([], [], color="grey", ls=":", label="rung")
+    legend(chart, {}, [rung, Line2D([], [], color=INK, marker="x", ls="", label="pruned")])
+    return chart
+
+
+def pareto(ranking: pd.DataFrame, looks: Mapping[str, Look]) -> Chart:
+    ranking = ranking.dropna(subset=list(COST_LABELS))
+    if ranking.empty:
+        raise NothingToPlot("no trial has finished")
+    chart, grid = panels(len(COST_LABELS), sharey=True)
+    for axes, (cost, label) in zip(grid, COST_LABELS.items(), strict=True):
+        for name, own in ranking.groupby("contender", sort=False):
+            scatter(axes, own[cost], own["value"], looks[name])
+        front = pareto_front(ranking, cost)
+        costs = [*front[cost], ranking[cost].max()]
+        values = 100 * np.r_[front["value"], front["value"].max()]
+        axes.step(costs, values, where="post", color="grey", lw=1, zorder=1)
+        # From zero, so that a cost of 1% more does not look like a gulf.
+        axes.set(xlabel=label, xlim=(0, 1.08 * costs[-1] or 1))
+        if cost != "seconds_per_epoch":
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    grid[0].set_ylabel(TOP1)
+    shown = {name: looks[name] for name in ranking["contender"].unique()}
+    legend(chart, shown, [Line2D([], [], color="grey", lw=1, label="Pareto front")])
+    return chart
