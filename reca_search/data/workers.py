@@ -27,10 +27,10 @@ BYTES_PER_FILE = 10_000
 
 def map_files(function: Callable[[str], T], paths: Sequence[str]) -> Generator[T, None, None]:
     """`function` of each path, in order. Close the generator to stop early."""
-    import joblib  # its count of cores follows the job's affinity and cgroup; slow to import
+    from reca_search.cores import usable_cores  # slow to import, and the workers do not need it
 
     work = sum(Path(path).stat().st_size + BYTES_PER_FILE for path in paths)
-    count = min(joblib.cpu_count(), work // BYTES_PER_WORKER, len(paths))
+    count = min(usable_cores(), work // BYTES_PER_WORKER, len(paths))
     if count < 2:
         yield from map(function, paths)
         return

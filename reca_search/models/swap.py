@@ -4,13 +4,15 @@ import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 
-from torch import jit, nn
+from torch import fx, jit, nn
 
 from reca_search.activations.factory import make_activation
+from reca_search.activations.reflected import ConcatenatedReLU, ReflectedReLU
 from reca_search.activations.registry import ActivationConfig, configure
 from reca_search.errors import InputError
+from reca_search.models.swap_install import install
 from reca_search.models.swap_kinds import RECTIFIERS, Kind, kind_of, lies_in
-from reca_search.models.swap_routing import FUNCTIONS, Functions, InPlace, Reused, Route, shield
+from reca_search.models.swap_routing import ROUTES
 from reca_search.models.swap_sites import Plan, Site, find_sites, title
 from reca_search.models.swap_trace import Call, Example, Trace, run_example, trace
 
@@ -65,7 +67,7 @@ def swap(
         module = make_activation(config, call.shape[1:], axis(call))
         new[site] = module.to(call.device, call.dtype if like is None else like.dtype)
     _warn_of_doubts(config, channel_dim, list(new), idle)
-    _install(swapped, plan, new, kinds, idle)
+    install(swapped, plan, new, kinds, idle)
     _verify(swapped, new, traces[False], example_input)
     return swapped
 
@@ -75,15 +77,15 @@ def _refuse_opaque(model: nn.Module) -> None:
         raise InputError(f"expected a torch.nn.Module, not a {type(model).__name__}")
     for name, module in model.named_modules():
         why = None
-        if isinstance(module, jit.ScriptModule) or hasattr(module, "_orig_mod"):
-            why = "is compiled; swap first, and compile afterwards"
+        if isinstance(module, jit.ScriptModule | fx.GraphModule) or hasattr(module, "_orig_mod"):
+            why = "is compiled or traced; swap the original model first"
         elif getattr(module, "nonlinearity", None) == "relu" and isinstance(
             module, nn.RNN | nn.RNNCell
         ):
             why = "computes its ReLU inside one fused operation"
-        elif any(isinstance(value, Route) for value in vars(module).values()):
+        elif hasattr(module, ROUTES):
             why = "was swapped before; swap the original model"
-        elif type(module).__module__ == "reca_search.activations.reflected":
+        elif isinstance(module, ReflectedReLU | ConcatenatedReLU):
             why = "widens its layer, which the next one is built for"
         if why:
             raise InputError(f"{name or 'the model'} ({type(module).__name__}) {why}")
@@ -96,9 +98,10 @@ def _copy(model: nn.Module) -> nn.Module:
         copy = deepcopy(model)
     except Exception as error:
         raise InputError(f"the model cannot be copied: {error}") from error
-    for old, new in zip(model.modules(), copy.modules(), strict=True):
+    for name, old in model.named_modules():
         if isinstance(old, nn.TransformerDecoderLayer) and "activation" not in vars(old):
-            del vars(new)["activation"]  # its __setstate__ hides a module behind F.relu
+            # Its __setstate__ hides an activation module behind F.relu.
+            vars(copy.get_submodule(name)).pop("activation", None)
     return copy
 
 
@@ -158,59 +161,6 @@ def _warn_of_doubts(
     if tokens and channel_dim == 1 and config.settings.get("granularity") == "channel":
         message = f"Axis 1 of a linear layer's output {tokens[0]} is taken for the channels"
         warnings.warn(f"{message}; did you mean channel_dim=-1?", stacklevel=3)
-
-
-def _install(
-    model: nn.Module,
-    plan: Plan,
-    new: Mapping[Site, nn.Module],
-    kinds: Mapping[str, Kind],
-    idle: list[str],
-) -> None:
-    old = {name: model.get_submodule(name) for name in kinds}
-    functional = {site.owner for site in plan.sites if not site.slot} | plan.unseen
-    if functional:
-        for module in [*old.values(), *new.values()]:
-            shield(module)
-    for slot in {*idle, *(site.slot for site in plan.sites if site not in plan.direct)} - {""}:
-        model.set_submodule(slot, Reused(slot).train(old[slot].training))
-
-    index: dict[Site, int] = {}
-    for site in plan.sites:
-        owner = model.get_submodule(site.owner[0])
-        if site in new:
-            write_back = any(call.write_back for call in site.calls)
-            module = InPlace(new[site]) if write_back else new[site]
-            module.train(old.get(site.slot, owner).training)
-        elif site.slot:
-            module = deepcopy(old[site.slot])
-        else:
-            continue
-        if site in plan.direct:
-            model.set_submodule(site.slot, module)
-            continue
-        if not site.slot and not isinstance(getattr(owner, FUNCTIONS, None), Functions):
-            owner.add_module(FUNCTIONS, Functions().train(owner.training))
-        holder = model.get_submodule(site.slot) if site.slot else owner.get_submodule(FUNCTIONS)
-        index[site] = len(holder._modules)
-        holder.add_module(str(index[site]), module)
-
-    for method in [*plan.routes, *plan.inner]:
-        owner, modes = model.get_submodule(method[0]), plan.routes.get(method)
-        steps = {m: [(s.slot, index.get(s)) for s in modes[m]] for m in modes} if modes else None
-        setattr(owner, method[1], Route(owner, method[1], steps, method in functional))
-    _close_transformer_shortcuts(model)
-
-
-def _close_transformer_shortcuts(model: nn.Module) -> None:
-    for module in model.modules():
-        # In evaluation, the encoder's fast path computes ReLU or GELU without calling anything.
-        if isinstance(module, nn.TransformerEncoderLayer):
-            module.activation_relu_or_gelu = 0
-        if isinstance(module, nn.TransformerEncoder):
-            module.use_nested_tensor = False
-        if isinstance(module, nn.TransformerDecoderLayer):
-            vars(module)["activation"] = module.activation  # or a copy would go back to F.relu
 
 
 def _verify(

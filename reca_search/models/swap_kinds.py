@@ -48,7 +48,7 @@ def kind_of(module: nn.Module) -> Kind | None:
         forward is rectifier.forward for rectifier in RECTIFIERS.values()
     ):
         return "rectifier"
-    if forward.__module__.startswith("torch.") or module.state_dict():
+    if str(forward.__module__).startswith("torch.") or module.state_dict():
         return None
     return _probed(module)
 
@@ -61,12 +61,15 @@ def _probed(module: nn.Module) -> Kind | None:
             probe = deepcopy(module).train()
             y, mirrored = probe(x.clone()), probe(x.flip(0).view(3, 3, 3, 3))
             elementwise = torch.allclose(y.flip(0).view(3, 3, 3, 3), mirrored, atol=1e-5)
+            wraps = any(kind_of(part) and part(x.clone()).equal(y) for part in probe.children())
     except Exception:  # it takes other arguments or shapes, so it is neither
         return None
+    if wraps or not elementwise:
+        return None
     low, zero, high = y[[0, 40, 80]].tolist()
-    if elementwise and abs(high - 20) < 0.01 and abs(zero) < 0.01 and -10 < low < 0.01:
+    if abs(high - 20) < 0.01 and abs(zero) < 0.01 and -10 < low < 0.01:
         return "rectifier"
-    return "gate" if elementwise and abs(high - 1) < 0.01 and abs(low) < 0.01 else None
+    return "gate" if abs(high - 1) < 0.01 and abs(low) < 0.01 else None
 
 
 def mentions(code: CodeType) -> int:

@@ -1,14 +1,17 @@
 """Sends the calls of a reused module, or of a function, to a module of their own for each site.
 
-The model's code runs as written. A method with such calls is wrapped in a `Route`, which counts
-them, and the nth call goes to the module that was made for the nth call of the example.
+The model's code runs as written. A method with such calls gets a `Route`, which counts them,
+and the nth call goes to the module that was made for the nth call of the example.
 """
 
+import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -18,47 +21,43 @@ from reca_search.models.swap_kinds import RECTIFYING_FUNCTIONS
 # The reused module's name, or "" for a function; and which of its new modules, or None to keep it.
 Step = tuple[str, int | None]
 
+ROUTES = "_swap_routes"
 FUNCTIONS = "swapped"  # the child that holds the new modules for a module's functional calls
 
 _ADVICE = "Give each call an activation module of its own, or swap with an example that takes it"
 
 
+@dataclass(frozen=True)
 class Route:
-    """Stands in for a module's method, with the calls to expect in training and in evaluation.
+    """The calls to expect from a method, in training and in evaluation.
 
     With no `steps`, the method's calls are counted by the method that calls it.
     """
 
-    def __init__(
-        self,
-        owner: nn.Module,
-        method: str,
-        steps: Mapping[bool, Sequence[Step]] | None,
-        functions: bool,
-    ) -> None:
-        self.owner = owner
-        self.method = method
-        self.steps = steps
-        self.functions = functions
+    title: str
+    steps: Mapping[bool, Sequence[Step]] | None
+    functions: bool  # whether it has functional calls, which are only seen by watching every call
 
-    def __str__(self) -> str:
-        return f"{type(self.owner).__name__}.{self.method}"
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        method, visits = getattr(type(self.owner), self.method), _thread.visits
+    def run(self, method: Callable[..., Any], owner: nn.Module, args: Any, kwargs: Any) -> Any:
+        visits = _thread.visits
         if self.steps is None:
             if not visits:
                 raise InputError(
-                    f"{self} has new activations for each place that calls it, so it cannot be "
-                    "called alone"
+                    f"{self.title} has new activations for each place that calls it, so it cannot "
+                    "be called alone"
                 )
-            return method(self.owner, *args, **kwargs)
+            return method(owner, *args, **kwargs)
         watched = any(visit.watched for visit in visits if visit is not None)
-        visit = _Visit(self, self.steps[self.owner.training], watched or self.functions)
+        visit = _Visit(self.title, owner, self.steps[owner.training], watched or self.functions)
         visits.append(visit)
         try:
-            with _Functions() if self.functions and not watched else nullcontext():
-                result = method(self.owner, *args, **kwargs)
+            if watched or not self.functions:
+                result = method(owner, *args, **kwargs)
+            elif torch.compiler.is_compiling():
+                result = _watch(method, owner, args, kwargs)
+            else:
+                # After a graph break, a part compiled on its own would be watched twice.
+                result = _watch_uncompiled(method, owner, args, kwargs)
         finally:
             visits.pop()
         # Had it skipped one call, the later ones would have gone to the wrong modules.
@@ -67,11 +66,49 @@ class Route:
         return result
 
 
+def _watch(method: Callable[..., Any], owner: nn.Module, args: Any, kwargs: Any) -> Any:
+    with _Functions():
+        return method(owner, *args, **kwargs)
+
+
+_watch_uncompiled = torch.compiler.disable(_watch)
+
+
+def add_routes(module: nn.Module, routes: Mapping[str, Route]) -> None:
+    """Route these methods. As in torch's parametrizations, the module moves to a subclass."""
+    setattr(module, ROUTES, dict(routes))
+    base: Any = type(module)
+    module.__class__ = _routed_class(base, tuple(sorted(routes)))
+
+
+@lru_cache
+def _routed_class(base: Any, methods: tuple[str, ...]) -> Any:
+    def routed(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            return getattr(self, ROUTES)[name].run(method, self, args, kwargs)
+
+        # Not functools.wraps: TorchScript would follow it, and compile the old activations.
+        call.__signature__ = inspect.signature(method)  # type: ignore[attr-defined]
+        return call
+
+    def reduce(self: nn.Module, protocol: int) -> Any:
+        return _blank, (base, methods), self.__getstate__()
+
+    members = {name: routed(name, getattr(base, name)) for name in methods}
+    return type(base.__name__, (base,), {**members, "__reduce_ex__": reduce})
+
+
+def _blank(base: Any, methods: tuple[str, ...]) -> Any:
+    """For pickle, which cannot find a class that was made at run time."""
+    return object.__new__(_routed_class(base, methods))
+
+
 class _Visit:
     """One run of a routed method."""
 
-    def __init__(self, route: Route, steps: Sequence[Step], watched: bool) -> None:
-        self.route = route
+    def __init__(self, title: str, owner: nn.Module, steps: Sequence[Step], watched: bool) -> None:
+        self.title = title
+        self.owner = owner
         self.steps = steps
         self.watched = watched
         self.done = 0
@@ -84,7 +121,7 @@ class _Visit:
 
     def strayed(self) -> InputError:
         return InputError(
-            f"{self.route} made other activation calls than on swap's example. {_ADVICE}"
+            f"{self.title} made other activation calls than on swap's example. {_ADVICE}"
         )
 
 
@@ -104,7 +141,7 @@ class _Functions(TorchFunctionMode):
         if visit is not None and func in RECTIFYING_FUNCTIONS:
             index = visit.take("")
             if index is not None:
-                module = getattr(visit.route.owner, FUNCTIONS)[index]
+                module = getattr(visit.owner, FUNCTIONS)[index]
                 return module(args[0] if args else kwargs["input"])
         return func(*args, **kwargs)
 

@@ -2,10 +2,10 @@ import subprocess
 import sys
 from functools import partial
 
-import joblib
 import psutil
 import pytest
 
+from reca_search import cores
 from reca_search.data import pictures, workers
 from reca_search.errors import InputError, StudyError
 
@@ -13,7 +13,7 @@ from reca_search.errors import InputError, StudyError
 @pytest.fixture
 def paths(folder, monkeypatch):
     monkeypatch.setattr(workers, "BYTES_PER_WORKER", 1)
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    monkeypatch.setattr(cores, "usable_cores", lambda: 2)
     return sorted(map(str, folder({"a": 9}).glob("a/*")))
 
 
@@ -50,9 +50,10 @@ def test_a_worker_that_dies_is_reported(paths, new_processes):
 def test_an_unguarded_script_runs_once_and_its_workers_do_not_outlive_a_kill(paths, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(f"""
-import functools, os, joblib, psutil
+import functools, psutil
+from reca_search import cores
 from reca_search.data import pictures, workers
-workers.BYTES_PER_WORKER, joblib.cpu_count = 1, lambda: 2
+workers.BYTES_PER_WORKER, cores.usable_cores = 1, lambda: 2
 results = workers.map_files(functools.partial(pictures.read, size=(300, 300)), {paths!r})
 next(results)
 print(*(child.pid for child in psutil.Process().children()), flush=True)

@@ -14,6 +14,7 @@ from reca_search.activations import ReCA
 from reca_search.activations.factory import activations_in
 from reca_search.activations.registry import configure
 from reca_search.errors import InputError
+from reca_search.models import build_model
 from reca_search.models.swap import swap
 
 AS_RELU = {"beta": 0, "delta": 0}
@@ -87,7 +88,8 @@ def test_the_given_model_the_example_and_the_random_state_are_untouched():
 def test_both_modes_behave_as_before_and_every_new_module_trains():
     model = Mixed().double().eval()
     swapped = swap(model, configure("reca", beta=0), X[:1].double(), delta=0)
-    assert (type(swapped), swapped.note, widths(swapped)) == (Mixed, "kept", [2, 5, 6, 7, 8])
+    assert isinstance(swapped, Mixed)
+    assert (swapped.note, widths(swapped)) == ("kept", [2, 5, 6, 7, 8])
     assert not any(module.training for module in swapped.modules())
     for training in (False, True):
         outputs = []
@@ -139,6 +141,25 @@ def test_a_swapped_model_compiles_whole_and_exports():
     torch.testing.assert_close(torch.export.export(swapped, (X,)).module()(X), expected)
     compiled = torch.compile(swapped, backend="eager", fullgraph=True)
     torch.testing.assert_close([compiled(X), compiled(X)], [expected, expected])
+
+
+def test_a_graph_break_does_not_upset_the_count():
+    def forward(self, x):
+        x = F.relu(self.a(x))
+        torch._dynamo.graph_break()
+        return F.relu(self.b(x))
+
+    swapped = swap(net(forward), "reca", X, alpha=2)
+    torch.testing.assert_close(torch.compile(swapped, backend="aot_eager")(X), swapped(X))
+    torch.compiler.reset()
+
+
+def test_the_packages_own_networks_can_be_swapped_too():
+    model = build_model("mobilenet_v3_small", classes=3, input_shape=(3, 16, 16), activation="relu")
+    x = torch.randn(2, 3, 16, 16)
+    swapped = swap(model.eval(), "reca", x, **AS_RELU)
+    assert len(recas(swapped)) == len(activations_in(model, "relu"))
+    torch.testing.assert_close(swapped(x), model(x))
 
 
 class Swish(nn.Module):
@@ -338,6 +359,7 @@ def stored_method():
         (lambda: nn.Sequential(nn.Linear(4, 4), nn.Tanh()), "calls no activation"),
         (lambda: nn.RNN(4, 4, nonlinearity="relu"), "one fused operation"),
         (lambda: torch.jit.script(nn.Sequential(nn.ReLU())), "is compiled"),
+        (lambda: torch.fx.symbolic_trace(nn.Sequential(nn.ReLU())), "or traced"),
         (lambda: swap(Mixed(), "reca", X), "swapped before"),
         (lambda: nn.Linear(9, 9), "fails on the example"),
     ],
