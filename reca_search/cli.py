@@ -83,7 +83,11 @@ def run(
     """Run a study. Run again, it resumes; with more trials or seeds, it extends."""
     from reca_search import api
 
-    api.run(study, out, _overrides(assignments), overwrite=overwrite)
+    try:
+        api.run(study, out, _overrides(assignments), overwrite=overwrite)
+    except KeyboardInterrupt:
+        typer.echo(f"Interrupted. Run it again{' without --overwrite' * overwrite} to resume.", err=True)
+        raise
 
 
 @app.command()

@@ -20,5 +20,5 @@ class TinyNet(nn.Module):
 
 
 def build(classes, input_shape, channels=16):
-    """`classes` and `input_shape` come from the data. An argument with a default can be searched."""
+    """`classes` and `input_shape` come from the data. Those with a default can be searched."""
     return TinyNet(classes, input_shape, channels)

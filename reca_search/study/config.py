@@ -72,6 +72,7 @@ class Resources:
     parallel: int | None  # None is auto
     address: str | None
     checkpoint_seconds: float
+    threads: int | None = None  # None is auto
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Study:
 
     @property
     def rungs(self) -> tuple[int, ...]:
-        """The epochs after which ASHA decides. None lies past half, where little is left to save."""
+        """The epochs after which ASHA decides. None lies past half, where little is saved."""
         rungs, epoch = [], self.search.grace_epochs
         while 2 * epoch <= self.training.epochs:
             rungs.append(epoch)

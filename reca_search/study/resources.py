@@ -64,26 +64,34 @@ def this_machine(resources: Resources) -> Node:
 
 def device_of(resources: Resources, nodes: list[Node]) -> str:
     """The device to train on. Refuses a request for more than there is."""
-    gpus, cores = sum(node.gpus for node in nodes), sum(node.cores for node in nodes)
+    gpus = sum(node.gpus for node in nodes)
     if resources.device == "cuda" and not gpus:
         raise InputError(
             "resources.device asks for cuda, but 0 GPUs are available; use cpu or auto"
         )
     device = "cuda" if gpus and resources.device != "cpu" else "cpu"
-    if device == "cuda":
-        cores = sum(node.cores for node in nodes if node.gpus)
-    if (resources.parallel or 1) > cores:
+    usable = _usable(nodes, device)
+    parallel, threads = resources.parallel or 1, resources.threads or 1
+    if parallel > _slots(usable, threads):
         raise InputError(
-            f"resources.parallel asks for {resources.parallel or 1} trials at once, "
-            f"but each needs a core and {cores} are available"
+            f"resources asks for {parallel} trial(s) at once with {threads} core(s) each, "
+            f"but {sum(node.cores for node in usable)} are available"
         )
     return device
+
+
+def _usable(nodes: list[Node], device: str) -> list[Node]:
+    return [node for node in nodes if node.cores and (node.gpus or device == "cpu")]
+
+
+def _slots(nodes: list[Node], threads: int) -> int:
+    return sum(node.cores // threads for node in nodes)
 
 
 def plan(resources: Resources, nodes: list[Node], trial_bytes: int, runs: int) -> Plan:
     """The plan for at most `runs` runs, of which the largest needs `trial_bytes` to train."""
     device = device_of(resources, nodes)
-    nodes = [node for node in nodes if node.cores and (node.gpus or device == "cpu")]
+    nodes, threads = _usable(nodes, device), resources.threads or 1
     need = trial_bytes + WORKER_BYTES
     room = [node.gpu_memory if device == "cuda" else node.memory for node in nodes]
     if 0 < max(room) < need:
@@ -95,15 +103,12 @@ def plan(resources: Resources, nodes: list[Node], trial_bytes: int, runs: int) -
     if device == "cuda":
         cards = sum(node.gpus for node in nodes)
         per_card = min(MOST_PER_CARD, *fitting)
-        most = sum(min(node.cores, node.gpus * per_card) for node in nodes)
+        most = sum(min(node.cores // threads, node.gpus * per_card) for node in nodes)
         parallel = resources.parallel or min(most, runs)
-        return Plan(device, parallel, 1, math.ceil(parallel / cards))
+        return Plan(device, parallel, threads, math.ceil(parallel / cards))
     # One thread per trial gets the most out of a core, so trials widen only into idle cores.
-    most = sum(min(node.cores, fit) for node, fit in zip(nodes, fitting, strict=True))
+    most = sum(min(node.cores // threads, fit) for node, fit in zip(nodes, fitting, strict=True))
     parallel = resources.parallel or min(most, runs)
-    threads = max(
-        each
-        for each in range(1, max(node.cores for node in nodes) + 1)
-        if sum(node.cores // each for node in nodes) >= parallel
-    )
-    return Plan(device, parallel, threads)
+    widths = range(1, max(node.cores for node in nodes) + 1)
+    widest = max(each for each in widths if _slots(nodes, each) >= parallel)
+    return Plan(device, parallel, resources.threads or widest)

@@ -68,6 +68,7 @@ SECTIONS: dict[str, dict[str, Field]] = {
     "resources": {
         "device": Field(Choice("auto", ("auto", "cpu", "cuda")), "Where trials train"),
         "parallel": Field(_count(1, 1, 10_000), "Trials at once, or auto", True, "auto"),
+        "threads": Field(_count(1, 1, 1024), "Cores for each trial, or auto", True, "auto"),
         "address": Field(TEXT, "host:port of a Ray cluster that is already running", True),
         "checkpoint_seconds": Field(
             Number(60, low=0), "The most work that a kill may cost a trial"

@@ -12,8 +12,8 @@ LAPTOP = Node(cores=8, gpus=0, memory=16 * GIB)
 SERVER = Node(cores=32, gpus=2, memory=256 * GIB, gpu_memory=24 * GIB)
 
 
-def asking(device="auto", parallel=None):
-    return Resources(device, parallel, None, 60)
+def asking(device="auto", parallel=None, threads=None):
+    return Resources(device, parallel, None, 60, threads)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,7 @@ def asking(device="auto", parallel=None):
     [
         (asking(), [LAPTOP], 1, 64, Plan("cpu", 8, 1)),
         (asking(), [LAPTOP], 1, 2, Plan("cpu", 2, 4)),
+        (asking(threads=3), [LAPTOP], 1, 64, Plan("cpu", 2, 3)),
         (asking(), [LAPTOP], 6, 64, Plan("cpu", 2, 4)),
         (asking(parallel=3), [LAPTOP], 1, 64, Plan("cpu", 3, 2)),
         (asking(parallel=3), [LAPTOP, LAPTOP], 1, 64, Plan("cpu", 3, 4)),
@@ -44,7 +45,7 @@ def test_exactly_the_stated_number_of_shares_fits_a_card(per_card):
     ("resources", "gib", "words"),
     [
         (asking("cuda"), 1, "asks for cuda, but 0 GPUs"),
-        (asking(parallel=9), 1, "9 trials at once, .* 8 are available"),
+        (asking(parallel=9), 1, r"9 trial\(s\) at once .* 8 are available"),
         (asking(), 100, r"100\.5 GiB .* there are 16\.0"),
     ],
 )
