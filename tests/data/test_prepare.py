@@ -4,7 +4,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -140,11 +139,17 @@ prepare(DataConfig({str(root)!r}), lambda message: os.kill(os.getpid(), 9))
 
 def test_memory_does_not_grow_with_the_images(folder, prepared):
     root = folder({"a": 100, "b": 100})
-    prepared(root)  # imports are not the data's memory
-    tracemalloc.start()
+    # In a process of its own, so that nothing left by other tests is counted.
+    script = f"""
+import tracemalloc
+from reca_search.data.prepare import prepare, DataConfig
+prepare(DataConfig({str(root)!r}))  # imports are not the data's memory
+tracemalloc.start()
+prepare(DataConfig({str(root)!r}, image_size=256))
+print(tracemalloc.get_traced_memory()[1])
+"""
+    peak = int(subprocess.check_output([sys.executable, "-c", script]))
     data = prepared(root, image_size=256)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
     assert peak < (data.folder / IMAGES_FILE).stat().st_size / 4
 
 
