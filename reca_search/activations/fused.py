@@ -59,22 +59,33 @@ class _Layout:
             self.order = [0, *axes[2:], 1]
         else:
             self.order = sorted(axes, key=x.stride, reverse=True)
-        aligned = [1] * (x.dim() - len(parameter_shape)) + [*parameter_shape]
-        self.aligned = aligned
+        self.inverse = sorted(axes, key=self.order.__getitem__)
+        self.aligned = aligned = [1] * (x.dim() - len(parameter_shape)) + [*parameter_shape]
         varies = [aligned[axis] > 1 or (channels_last and axis == 1) for axis in self.order]
         self.outer = varies.index(True) if any(varies) else x.dim()
         # The parameters repeat after the axes of `period`.
         self.period = [x.shape[axis] for axis in self.order[self.outer :]]
         self.lanes = _lanes_for(math.prod(self.period))
-        self.parts = parts_for(x.numel())
+        self.size = x.numel()
+        self.parts = parts_for(self.size)
 
     def flat(self, tensor: Tensor | None) -> Array:
         if tensor is None:
             return _NONE
-        return tensor.detach().permute(self.order).contiguous().numpy().reshape(-1)
+        values = tensor.detach().permute(self.order).contiguous().numpy().reshape(-1)
+        return np.pad(values, (0, self._padding(values.size))) if self.size % LANES else values
 
-    def empty(self, shape: Sequence[int]) -> Tensor:
-        return torch.empty_permuted(shape, self.order, dtype=torch.float32, device="cpu")
+    def empty(self, shape: Sequence[int]) -> tuple[Tensor, Array]:
+        """A new tensor in this order, and its memory as `flat` would give it."""
+        size = math.prod(shape)
+        memory = torch.empty(size + self._padding(size), dtype=torch.float32, device="cpu")
+        ordered = memory[:size].view([shape[axis] for axis in self.order])
+        # Detached, because autograd forbids changing in place a view made in here.
+        return ordered.permute(self.inverse).detach(), memory.numpy()
+
+    def _padding(self, size: int) -> int:
+        """The zeros that complete the last vector; twice as many for a two-way output."""
+        return -self.size % LANES * (size // self.size)
 
     def spread(self, parameter: Tensor, floor: float, row: Array) -> None:
         """Fill a row of the table with a parameter."""
@@ -87,7 +98,7 @@ class _Layout:
         shared = [place + 1 for place, axis in enumerate(inner) if self.aligned[axis] == 1]
         total = torch.from_numpy(np.asarray(row.reshape(-1, *self.period).sum((0, *shared))))
         total = total.reshape([self.aligned[axis] for axis in self.order])
-        return total.permute(np.argsort(self.order).tolist()).reshape(shape)
+        return total.permute(self.inverse).reshape(shape)
 
 
 def _statistics(norm: Any, x: Array, layout: _Layout) -> tuple[Array, Array]:
@@ -96,9 +107,10 @@ def _statistics(norm: Any, x: Array, layout: _Layout) -> tuple[Array, Array]:
     if not norm.training:
         return running_mean.copy(), running_variance.copy()
     channels = len(running_mean)
-    count = x.size // channels
-    by_channel = x.reshape(count, channels)
-    pivot = by_channel[:: count // 13 + 1].mean(0)
+    count = layout.size // channels
+    pivot = x[: layout.size].reshape(count, channels)[:: count // 13 + 1].mean(0)
+    if x.size > layout.size:
+        x[layout.size :] = np.resize(pivot, x.size - layout.size)  # so padding adds to no sum
     lanes = _lanes_for(channels)
     sums = np.zeros((layout.parts, 2, lanes // channels, channels), np.float32)
     kernels.moments(layout.parts, lanes, x, np.tile(pivot, lanes // channels), sums.reshape(-1))
@@ -133,8 +145,8 @@ class _Fused(torch.autograd.Function):
             by_channel[SCALE] = weight.detach().numpy() * inverse_std
             by_channel[SHIFT] = bias.detach().numpy()
             ctx.norm = (mean, variance, inverse_std, norm.training, norm.eps)
-        y = layout.empty((len(x), 2 * x.shape[1], *x.shape[2:]) if two_way else x.shape)
-        arrays = (flat, layout.flat(residual), table.reshape(-1), layout.flat(y))
+        y, flat_y = layout.empty((len(x), 2 * x.shape[1], *x.shape[2:]) if two_way else x.shape)
+        arrays = (flat, layout.flat(residual), table.reshape(-1), flat_y)
         kernels.forward(layout.parts, layout.lanes, formula.kind, *arrays)
         ctx.formula, ctx.layout, ctx.table = formula, layout, table
         ctx.save_for_backward(*inputs)
@@ -147,11 +159,11 @@ class _Fused(torch.autograd.Function):
             return None, None, *_plain_gradients(ctx, dy[0])
         x, residual, weight, _, *parameters = ctx.saved_tensors
         layout: _Layout = ctx.layout
-        flat, dz = layout.flat(x), layout.empty(x.shape)
+        flat, (dz, flat_dz) = layout.flat(x), layout.empty(x.shape)
         sums = np.zeros((layout.parts, ROWS, layout.lanes), np.float32)
         arrays = (flat, layout.flat(residual), ctx.table.reshape(-1), layout.flat(dy[0]))
         kernels.backward(
-            layout.parts, layout.lanes, ctx.formula.kind, *arrays, layout.flat(dz), sums.reshape(-1)
+            layout.parts, layout.lanes, ctx.formula.kind, *arrays, flat_dz, sums.reshape(-1)
         )
         totals = sums.sum(0)
         d_parameters = [layout.gather(totals[FIRST + i], p.shape) for i, p in enumerate(parameters)]
@@ -164,16 +176,14 @@ class _Fused(torch.autograd.Function):
         d_weight, d_bias = by_channel[SCALE] * inverse_std, by_channel[SHIFT]
         scale = ctx.table[SCALE, : len(mean)]
         # In training the mean and the variance depend on x too.
-        through_statistics = -scale * (len(mean) / flat.size if training else 0)
+        through_statistics = -scale * (len(mean) / layout.size if training else 0)
         lanes = _lanes_for(len(mean))
         table = np.empty((FIRST + 1, lanes // len(mean), len(mean)), np.float32)
         table[MEAN], table[SCALE] = mean, scale
         table[SHIFT] = through_statistics * d_bias
         table[FIRST] = through_statistics * d_weight * inverse_std
-        dx = dz if residual is None else layout.empty(x.shape)
-        kernels.through_norm(
-            layout.parts, lanes, flat, table.reshape(-1), layout.flat(dz), layout.flat(dx)
-        )
+        dx, flat_dx = (dz, flat_dz) if residual is None else layout.empty(x.shape)
+        kernels.through_norm(layout.parts, lanes, flat, table.reshape(-1), flat_dz, flat_dx)
         d_norm = torch.from_numpy(d_weight), torch.from_numpy(d_bias)
         return None, None, dx, d_residual, *d_norm, *d_parameters
 

@@ -110,8 +110,21 @@ evens = _shuffle([*range(0, 2 * LANES, 2)])
 odds = _shuffle([*range(1, 2 * LANES, 2)])
 
 
+@intrinsic(prefer_literal=True)
+def scratch(_: Any, size: Any) -> Any:
+    """Room on the stack for a constant number of floats, to `load` from and `store` to."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        room = cgutils.alloca_once(builder, _FLOATS, size.literal_value // LANES)
+        return builder.bitcast(room, ir.FloatType().as_pointer())
+
+    return types.CPointer(types.float32)(size), generate
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    data = values[0]
+    if isinstance(signature.args[0], types.Array):
+        data = context.make_array(signature.args[0])(context, builder, data).data
     return builder.gep(data, [values[1]])
 
 
@@ -145,12 +158,15 @@ def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
     return types.void(array, types.intp, VECTOR), generate
 
 
-def _copy_lanes(builder: Any, target: Any, source: Any, count: Any) -> None:
-    floats = ir.FloatType().as_pointer()
-    count = builder.select(builder.icmp_signed(">", count, count.type(0)), count, count.type(0))
-    cgutils.raw_memcpy(
-        builder, builder.bitcast(target, floats), builder.bitcast(source, floats), count, 4
-    )
+def _mask(builder: Any, count: Any) -> Any:
+    counts = _repeat(builder, builder.trunc(count, _INT))
+    return builder.icmp_signed("<", _INTS([*range(LANES)]), counts)
+
+
+def _masked(builder: Any, verb: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    name = f"llvm.masked.{verb}.v{LANES}f32.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 @intrinsic
@@ -158,34 +174,24 @@ def load_some(_: Any, array: Any, start: Any, count: Any) -> Any:
     """As `load`, but the lanes from `count` on are not read, and are zero."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, count = _vector_address(context, builder, signature, values), values[2]
-        result, spare = (cgutils.alloca_once(builder, _FLOATS) for _ in range(2))
-        whole = builder.icmp_signed(">=", count, count.type(LANES))
-        with builder.if_else(whole, likely=True) as (all_lanes, some_lanes):
-            with all_lanes:
-                builder.store(builder.load(address, align=4), result)
-            with some_lanes:
-                builder.store(_FLOATS(None), spare)
-                _copy_lanes(builder, spare, address, count)
-                builder.store(builder.load(spare), result)
-        return builder.load(result)
+        address, mask = (
+            _vector_address(context, builder, signature, values),
+            _mask(builder, values[2]),
+        )
+        return _masked(builder, "load", _FLOATS, address, _INT(4), mask, _FLOATS(None))
 
     return VECTOR(array, types.intp, types.intp), generate
 
 
 @intrinsic
 def store_some(_: Any, array: Any, start: Any, count: Any, vector: Any) -> Any:
-    """As `store`, but the lanes from `count` on are not written."""
+    """As `store`, but the lanes from `count` on are not written. Slow on some CPUs."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address, (count, vector) = _vector_address(context, builder, signature, values), values[2:]
-        spare = cgutils.alloca_once(builder, _FLOATS)
-        whole = builder.icmp_signed(">=", count, count.type(LANES))
-        with builder.if_else(whole, likely=True) as (all_lanes, some_lanes):
-            with all_lanes:
-                builder.store(vector, address, align=4)
-            with some_lanes:
-                builder.store(vector, spare)
-                _copy_lanes(builder, address, spare, count)
+        address, mask = (
+            _vector_address(context, builder, signature, values),
+            _mask(builder, values[2]),
+        )
+        _masked(builder, "store", ir.VoidType(), values[3], address, _INT(4), mask)
 
     return types.void(array, types.intp, types.intp, VECTOR), generate

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from reca_search.activations.reflected import fold
+from reca_search.models import winograd
 
 
 class Conv(nn.Conv2d):
@@ -26,6 +27,9 @@ class Conv(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = fold(self.weight) if self.folded else self.weight
+        if self.stride == (1, 1) and self.groups == 1 and winograd.pays(x, weight):
+            y = winograd.convolve(x, weight)
+            return y if self.bias is None else y + self.bias[:, None, None]
         return self._conv_forward(x, weight, self.bias)
 
 
