@@ -1,18 +1,20 @@
 """The finals as they stand in a study folder, and their ranking."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reca_search.analysis.ranking import cost_columns
+from reca_search.analysis.ranking import cost_columns, describe
 from reca_search.study.folder import StudyFolder
-from reca_search.study.records import DataSummary, Finalist, Run
+from reca_search.study.records import DataSummary, Finalist, Run, Trial
 
 COLUMNS = [
     *("finalist", "contender", "role", "trial", "test_top1", "test_top1_sd", "test_top5"),
     *("seeds", "diverged_seeds", "parameters", "folded_parameters", "flops", "seconds_per_epoch"),
+    "settings",
 ]
 
 
@@ -26,6 +28,14 @@ class Standing:
     top5: NDArray[np.float64]
 
 
+def _settings(finalist: Finalist, trial: Trial) -> str:
+    # A baseline follows a candidate to its model, and then its trial's model is not its own.
+    moved = finalist.config.model != trial.config.model
+    return describe(
+        {k: v for k, v in trial.params.items() if not (moved and k.partition(".")[0] == "model")}
+    )
+
+
 @dataclass(frozen=True)
 class Finals:
     """The latest round. Until all its runs have ended it has no standings."""
@@ -36,7 +46,7 @@ class Finals:
     missing: int = 0
     standings: tuple[Standing, ...] = ()  # best first
 
-    def table(self) -> pd.DataFrame:
+    def table(self, trials: Sequence[Trial]) -> pd.DataFrame:
         rows = [
             {
                 "finalist": each.finalist.name,
@@ -53,6 +63,7 @@ class Finals:
                 "seconds_per_epoch": pd.Series(
                     [epoch.seconds for run in each.runs for epoch in run.history], dtype=float
                 ).median(),
+                "settings": _settings(each.finalist, trials[each.finalist.trial]),
             }
             for each in self.standings
         ]

@@ -20,6 +20,7 @@ FEWEST_TRIALS = 4
 TRIALS_PER_PARAMETER = 5
 TREES = 100
 RESAMPLES = 400
+TOO_FEW = "Too few trials to tell"
 INACTIVE = -1.0  # active values are coded from 0 to 1
 
 
@@ -108,7 +109,9 @@ def _variances(
         shuffled = surrogate.predict(rows, column, random.choice(codes, (shuffles, len(rows))))
         # Swapping a value for an independent one adds twice its variance to the squared error.
         loss = (((residual[rows] - shuffled) ** 2).mean(0) - unexplained[rows] ** 2) / 2
-        variances[name] = np.r_[loss.mean(), random.choice(loss, (RESAMPLES, len(rows))).mean(1)]
+        # A trial counts twice, as it is scored and as it trains the forest, but is drawn once.
+        errors = 2 * random.choice(loss - loss.mean(), (RESAMPLES, len(rows))).mean(1)
+        variances[name] = loss.mean() + np.r_[0, errors]
 
         distinct = np.unique(codes, return_index=True)[1]
         grid = distinct[np.unique(np.linspace(0, len(distinct) - 1, 16).round().astype(int))]
@@ -119,13 +122,26 @@ def _variances(
 
     noise = (unexplained**2).sum() / max(1, len(points) - sum(map(len, offsets.values())))
     for name, offset in offsets.items():
-        errors = (noise / points[name].value_counts()[offset.index].to_numpy()) ** 0.5
+        levels = pd.Series(residual).groupby(points[name])
+        errors = (np.fmax(levels.var(), noise) / levels.size())[offset.index].to_numpy() ** 0.5
         draws = offset.to_numpy() + errors * random.standard_normal((RESAMPLES, len(offset)))
         # Noise alone spreads the offsets by this much, and twice as much in the resamples.
         chance = (errors**2).mean() * (1 - 1 / len(offset))
         variances[name] = np.r_[offset.var(ddof=0) - chance, draws.var(1) - 2 * chance]
         trends[name] = points["score"].mean() + offset - points[name].map(offset).mean()
     return variances, trends
+
+
+def _note(table: pd.DataFrame, trials: int) -> str:
+    wanted = TRIALS_PER_PARAMETER * len(table)
+    if trials < wanted:
+        return f"{TOO_FEW} with confidence: {trials}, where about {wanted} are needed."
+    notes = []
+    if not table["low"].any():
+        notes.append("No parameter's effect stands out from the noise between trials.")
+    if sparse := ", ".join(table["parameter"][table["trials"] < TRIALS_PER_PARAMETER]):
+        notes.append(f"{TOO_FEW} for {sparse}.")
+    return " ".join(notes)
 
 
 def estimate_importance(trials: Sequence[Trial], log_scaled: Collection[str]) -> Importance:
@@ -139,9 +155,9 @@ def estimate_importance(trials: Sequence[Trial], log_scaled: Collection[str]) ->
         ]
     )
     names = [name for name in points if name != "score" and points[name].nunique() > 1]
-    too_few = f"Too few trials to tell which parameters matter: {len(points)} have ended"
     if len(points) < FEWEST_TRIALS or not names:
-        return Importance(pd.DataFrame(columns=COLUMNS), f"{too_few}.", points)
+        note = f"{TOO_FEW} which parameters matter: {len(points)} ended with a score."
+        return Importance(pd.DataFrame(columns=COLUMNS), note, points)
 
     variances, trends = _variances(points, names, log_scaled)
     # Rounding clears the residue that identical scores leave.
@@ -149,17 +165,13 @@ def estimate_importance(trials: Sequence[Trial], log_scaled: Collection[str]) ->
     total = variance.sum(0)
     shares = np.divide(variance, total, out=np.zeros_like(variance), where=total > 0)
     low, high = np.quantile(shares[:, 1:], [0.05, 0.95], axis=1)
-    share = shares[:, 0]
-    columns = names, share, np.minimum(low, share), np.maximum(high, share), variance[:, 0] ** 0.5
-    table = pd.DataFrame(
-        dict(zip(COLUMNS, (*columns, points[names].count().to_numpy()), strict=True))
-    )
-
-    wanted = TRIALS_PER_PARAMETER * len(names)
-    note = ""
-    if len(points) < wanted:
-        note = f"{too_few}, and {len(names)} parameters need about {wanted}. Take these as hints."
-    elif not low.any():
-        note = "No parameter's effect stands out from the noise between trials."
+    share, counts = shares[:, 0], points[names].count().to_numpy()
+    # A handful of trials resample to a narrow interval that means nothing.
+    sparse = counts < TRIALS_PER_PARAMETER
+    low = np.where(sparse, 0.0, np.minimum(low, share))
+    high = np.where(sparse, 1.0, np.maximum(high, share))
+    columns = names, share, low, high, variance[:, 0] ** 0.5, counts
+    table = pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
+    note = _note(table, len(points))
     table = table.sort_values("share", ascending=False, kind="stable", ignore_index=True)
     return Importance(table, note, points, trends)

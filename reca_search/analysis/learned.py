@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from safetensors import SafetensorError
 
 from reca_search.analysis.networks import Network
+from reca_search.errors import InputError
 from reca_search.training import learned
 from reca_search.training.learned import QUANTILES, LearnedParameter, LearnedSite
 
@@ -35,6 +37,13 @@ class Learned:
         }
 
 
+def _read(network: Network) -> Learned:
+    try:
+        return Learned(network.source, learned.read(network.run.learned))
+    except SafetensorError as error:
+        raise InputError(f"{network.run.learned} is damaged: {error}") from None
+
+
 def read_learned(networks: Iterable[Network]) -> dict[str, Learned]:
     """For each contender, the first of its `networks` that was kept."""
     found: dict[str, Learned] = {}
@@ -42,9 +51,7 @@ def read_learned(networks: Iterable[Network]) -> dict[str, Learned]:
         if network.contender not in found:
             # A running study removes the file as soon as a better trial ends.
             with suppress(FileNotFoundError):
-                found[network.contender] = Learned(
-                    network.source, learned.read(network.run.learned)
-                )
+                found[network.contender] = _read(network)
     return found
 
 
@@ -57,7 +64,7 @@ def _statistics(parameters: Sequence[LearnedParameter]) -> list[float]:
         values.mean(),
         *np.quantile(values, [0, *QUANTILES, 1]),
         # The values are stored in float32, in which the bound may round upwards.
-        np.nan if bound is None else np.mean(values <= max(bound, float(np.float32(bound)))),
+        np.nan if bound is None else (values <= max(bound, float(np.float32(bound)))).mean(),
     ]
 
 

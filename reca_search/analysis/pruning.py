@@ -22,7 +22,7 @@ def projected_scores(trials: Sequence[Trial]) -> dict[int, float]:
 
     A pruned trial is compared with the trials that went further, at the epoch where it stopped:
     its odds of a right answer are taken to grow from there by the factor that theirs did. They are
-    its own contender's if any went the whole way, so a family that starts slowly is not marked down.
+    its own contender's if any went the whole way, so a slow starter is not marked down.
     """
     ended = [t for t in trials if t.state in ("COMPLETE", "PRUNED")]
     sound = [t for t in ended if t.curve and not t.diverged]

@@ -67,8 +67,8 @@ def _image(chart: Chart, kind: str) -> bytes:
     image = BytesIO()
     # As text, an SVG's labels are drawn by the browser, which has fonts for every script.
     # Journals refuse a PDF with matplotlib's default, Type 3 fonts.
-    fonts = {"svg.fonttype": "none", "pdf.fonttype": 42}
-    with matplotlib.rc_context(fonts), warnings.catch_warnings():
+    fonts = matplotlib.rc_context({"svg.fonttype": "none", "pdf.fonttype": 42})
+    with fonts, warnings.catch_warnings():
         if kind == "svg":
             warnings.filterwarnings("ignore", "Glyph .* missing from font")
         chart.savefig(image, format=kind, dpi=150)

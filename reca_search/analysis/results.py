@@ -50,7 +50,8 @@ class Results:
     @property
     def contenders(self) -> list[str]:
         """The baselines, then the searched families."""
-        tried = (trial.contender for trial in self.records)
+        tried = [trial.contender for trial in self.records]
+        tried += [standing.finalist.contender for standing in self.finals.standings]
         return list(dict.fromkeys([*self.manifest.baselines, *self.manifest.families, *tried]))
 
     @property
@@ -96,11 +97,11 @@ class Results:
 
     def final_ranking(self) -> pd.DataFrame:
         """The finalists by mean test top-1. Empty until every run of the finals has ended."""
-        return self.finals.table().merge(self.trials[["trial", "settings"]], "left", on="trial")
+        return self.finals.table(self.records)
 
     @cached_property
     def verdict(self) -> "Verdict":
-        """A list of comparisons, each a finalist against its reference. `print` gives it in words."""
+        """A list of comparisons of a finalist with its reference. It prints as sentences."""
         from reca_search.analysis.verdict import reach_verdict
 
         return reach_verdict(self.finals, self.manifest.data.test_size)
@@ -113,7 +114,7 @@ class Results:
         return estimate_importance(self.records, self.manifest.log_scaled)
 
     def importance(self) -> pd.DataFrame:
-        """Each parameter's share with its 90% interval. `effects.note` says if trials are too few."""
+        """Each parameter's share with its 90% interval. `effects.note` qualifies them."""
         return self.effects.table.copy()
 
     def pruning_audit(self) -> pd.DataFrame:

@@ -1,6 +1,8 @@
 """Studies with known effects, made without training. The benchmark uses them too."""
 
+import sqlite3
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import safetensors.numpy
 
 from reca_search import files
 from reca_search.activations.registry import ActivationConfig
+from reca_search.analysis.significance import compare
 from reca_search.models.registry import ModelConfig
 from reca_search.search.storage import Storage
 from reca_search.study.config import Range
@@ -68,7 +71,7 @@ def planted_study(seed, count=64, epochs=20, rungs=(2, 6)):
 
 
 def sites(epochs=20, layers=3, shape=(4,)):
-    """Activation sites in which beta is the layer's number, but for a first channel at its bound."""
+    """Sites in which beta is the layer's number, but for a first channel at its bound."""
     inputs = np.linspace(-3, 3, 33, dtype=np.float32)
     share = np.exp(-(inputs**2) / 2)
 
@@ -142,8 +145,16 @@ def write_study(
         domains[parameter] = [Range(min(values), max(values), log) if ranged else tuple(values)]
     storage.restate(name, [], domains)
     for each in trials:
-        storage.add(each)
+        storage.add(replace(each, curve=each.curve[-1:]))
     storage.close()
+    # Optuna stores a curve one query at a time, which would take minutes for a large study.
+    with closing(sqlite3.connect(folder.database)) as connection, connection:
+        connection.executemany(
+            "REPLACE INTO trial_intermediate_values"
+            " (trial_id, step, intermediate_value, intermediate_value_type)"
+            " SELECT trial_id, ?, ?, 'FINITE' FROM trials WHERE number = ?",
+            [(*point, t.number) for t in trials for point in enumerate(t.curve, 1)],
+        )
     for contender in (*baselines, *families):
         finished = [t for t in trials if t.contender == contender and t.state == "COMPLETE"]
         if best := max(finished, key=lambda t: t.value, default=None):
@@ -201,3 +212,22 @@ def simulated_finals(studies, spreads, gain=0.0, shared=0.0, seeds=5, seed=0):
     scores += shared * random.standard_normal((studies, 1, seeds))
     scores[:, 1] += gain
     return 0.7 + 0.004 * scores
+
+
+def false_alarms(studies, looks=(5,)):
+    """The share of studies in which any look, each at so many seeds, shows any difference."""
+    return np.mean(
+        [
+            any(
+                contrast.outcome != "unclear"
+                for look, seeds in enumerate(looks, 1)
+                for contrast in compare(study[0, :seeds], study[1:, :seeds], 1e-4, look)
+            )
+            for study in studies
+        ]
+    )
+
+
+def power(studies, look=1):
+    """The share of studies in which the first candidate is called better."""
+    return np.mean([compare(s[0], s[1:], 1e-4, look)[0].outcome == "better" for s in studies])

@@ -32,7 +32,7 @@ def effects(
     names, points = list(importance.table["parameter"]), importance.points
     if not names:
         raise NothingToPlot(importance.note)
-    chart, grid = panels(len(names), columns=2 if len(names) == 4 else 3, height=2.7)
+    chart, grid = panels(len(names), columns=2 if len(names) == 4 else 3, height=2.7, sharey=True)
     random = np.random.default_rng(0)
     for axes, name in zip(grid, names, strict=True):
         active = points.dropna(subset=name)

@@ -52,7 +52,7 @@ def paths(network: Learned) -> Chart:
     depth = ScalarMappable(Normalize(0.5, len(network.sites) + 0.5), colormaps["viridis"])
     for axes, name in zip(grid, names, strict=True):
         for layer, each in network.by_layer(name).items():
-            axes.plot(each.path[:, MEDIAN], color=depth.cmap(depth.norm(layer)), lw=1.2)
+            axes.plot(each.path[:, MEDIAN], color=depth.to_rgba(np.array(layer)), lw=1.2)
         axes.set_ylabel(f"Median {plain(symbol(name))}")
         counted(axes, "Epoch")
     chart.colorbar(depth, ax=grid, label="Layer", ticks=MaxNLocator(5, integer=True), pad=0.02)
@@ -82,7 +82,7 @@ def maps(network: Learned, most: int = 5) -> Chart:
         for axes, layer, image in zip(row, layers, shown, strict=True):
             drawn = axes.imshow(image, norm=scale, interpolation="none")
             axes.set(xticks=[], yticks=[])
-            axes.set_title(f"Layer {layer}", fontsize=9)
+            axes.set_title("" if index else f"Layer {layer}", fontsize=9)
         chart.colorbar(drawn, ax=row, label=plain(symbol(name)), pad=0.02, aspect=10)
     chart.supxlabel("Column of the feature map", fontsize=10)
     chart.supylabel("Row", fontsize=10)

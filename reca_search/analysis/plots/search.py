@@ -83,6 +83,11 @@ def curves(runs: Mapping[str, Run], looks: Mapping[str, Look]) -> Chart:
                 epochs, scale * values, color=look.colour, marker=look.marker, ms=4, markevery=0.2
             )
     for axes, label in zip(grid, ("Training loss", "Validation loss", TOP1), strict=True):
+        # The first epochs' scores would squash the differences that remain at the end.
+        later = np.hstack([(y := np.array(line.get_ydata()))[len(y) // 5 :] for line in axes.lines])
+        later = later[np.isfinite(later)]
+        if later.size and (margin := np.ptp(later) / 10):
+            axes.set_ylim(later.min() - margin, later.max() + margin)
         axes.set_ylabel(label)
         counted(axes, "Epoch")
     legend(chart, {name: looks[name] for name in runs})
@@ -110,11 +115,15 @@ def pruning(trials: Sequence[Trial], manifest: Manifest, looks: Mapping[str, Loo
         sampled = f", {len(shown)} of {len(own):,} trials" if len(shown) < len(own) else ""
         axes.set_title(plain(family) + sampled, fontsize=10)
         axes.autoscale_view()
+        axes.set_xlim(0, manifest.epochs)
         counted(axes, "Epoch")
     for axes in grid[::3]:
         axes.set_ylabel(TOP1)
-    rung = Line2D([], [], color="grey", ls=":", label="rung")
-    legend(chart, {}, [rung, Line2D([], [], color=INK, marker="x", ls="", label="pruned")])
+    marks = [
+        Line2D([], [], color="grey", ls=":", label="rung"),
+        Line2D([], [], color=INK, marker="x", ls="", label="pruned"),
+    ]
+    legend(chart, {}, marks)
     return chart
 
 
@@ -130,11 +139,13 @@ def pareto(ranking: pd.DataFrame, looks: Mapping[str, Look]) -> Chart:
         costs = [*front[cost], ranking[cost].max()]
         values = 100 * np.r_[front["value"], front["value"].max()]
         axes.step(costs, values, where="post", color="grey", lw=1, zorder=1)
+        axes.plot(costs[:-1], values[:-1], "o", color="grey", mfc="none", ms=11)
         # From zero, so that a cost of 1% more does not look like a gulf.
         axes.set(xlabel=label, xlim=(0, 1.08 * costs[-1] or 1))
         if cost != "seconds_per_epoch":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     grid[0].set_ylabel(TOP1)
     shown = {name: looks[name] for name in ranking["contender"].unique()}
-    legend(chart, shown, [Line2D([], [], color="grey", lw=1, label="Pareto front")])
+    ring = Line2D([], [], color="grey", lw=1, marker="o", mfc="none", ms=11, label="Pareto front")
+    legend(chart, shown, [ring])
     return chart

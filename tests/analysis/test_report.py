@@ -1,0 +1,142 @@
+import csv
+import io
+import json
+import shutil
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import sync_playwright
+from rich.console import Console
+
+from reca_search.analysis.report import write_report
+from reca_search.analysis.results import load
+from reca_search.analysis.terminal import print_summary
+from reca_search.errors import InputError
+from tests.analysis.simulated import DATA, sites, trial, write_finals, write_study
+
+MARKUP = ("<b>x</b>", "=1+1", "[red]$\\nope$[/x]", "_層")
+
+
+def printed(results):
+    console = Console(file=io.StringIO(), width=80)
+    print_summary(results, console)
+    return console.file.getvalue()
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """A reported study whose name, classes, families and choices all look like markup."""
+    trials = [trial(0, "relu", [0.4, 0.5])]
+    for name in MARKUP * 2:
+        params = {"reca.kind": MARKUP[len(trials) % 3]}
+        trials.append(trial(len(trials), name, [0.4, 0.5 + len(trials) / 100], params=params))
+    folder = write_study(tmp_path_factory.mktemp("awkward"), trials, MARKUP[0], 2, (1,))
+    folder.write_manifest(replace(folder.read_manifest(), data=replace(DATA, classes=MARKUP)))
+    write_finals(folder, {name: [0.5, 0.6] for name in ["relu", *MARKUP]})
+    write_report(load(folder.path), "svg")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking"]
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+def visit(browser, path):
+    """The page, with every request that it made and every complaint of the browser's."""
+    page, events = browser.new_page(offline=True), []
+    page.on("request", lambda request: events.append(request.url))
+    page.on("console", lambda message: events.append(message.text))
+    page.goto(path.as_uri())
+    return page, [event for event in events if not event.startswith("data:")]
+
+
+def test_the_report_opens_offline_with_the_verdict_first(finished, browser, tmp_path):
+    write_report(load(finished.path))
+    alone = shutil.copy(finished.report, tmp_path / "report.html")
+    page, events = visit(browser, alone)
+    assert events == [alone.as_uri()]
+    verdict = page.locator("section").first.locator("p").first
+    assert verdict.inner_text().startswith("reca beats relu by 2.0 points")
+    assert verdict.bounding_box()["y"] < 300
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) == 11
+    assert all(widths)
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_names_stay_text_in_the_browser(awkward, browser):
+    page, _ = visit(browser, awkward.report)
+    assert page.locator("h1").inner_text() == MARKUP[0]
+    assert page.locator("b").count() == 0
+    assert all(name in page.locator("#verdict").inner_text() for name in MARKUP)
+    assert ", ".join(MARKUP) in page.locator("#setup").inner_text()
+
+
+def test_names_stay_text_in_figures_tables_the_terminal_and_notebooks(awkward):
+    for figure in ("finals", "history", "effects", "pruning"):
+        assert set(MARKUP) <= set(
+            ElementTree.parse(awkward.path / "figures" / f"{figure}.svg").getroot().itertext()
+        )
+    for table in (awkward.path / "tables").iterdir():
+        text = table.read_text()
+        if table.suffix == ".csv":
+            assert not [c for row in csv.reader(io.StringIO(text)) for c in row if c[:1] == "="]
+        else:
+            assert "<b>" not in text
+    assert "'=1+1" in (awkward.path / "tables" / "finals.csv").read_text()
+    results = load(awkward.path)
+    assert all(name in printed(results) for name in MARKUP)
+    assert "<b>" not in results._repr_html_()
+
+
+def test_the_terminal_summary_has_every_part_in_order_with_no_figure_cut(finished):
+    text = printed(load(finished.path))
+    parts = ["reca beats relu", "Finals", "Best of each family", "reca.beta", "β", "optuna.db"]
+    assert sorted(parts, key=text.index) == parts
+    assert "reca 72.00 0.35 93.64 1.00k 50.0k 2.00" in " ".join(text.split())
+    assert "…" not in text
+
+
+@pytest.mark.parametrize(
+    "trials",
+    [
+        [],
+        [trial(0, "relu", [], "RUNNING", cost=None), trial(1, "reca", [0.3], "RUNNING")],
+        [
+            trial(0, "relu", [], "FAIL", reason="out of memory", cost=None),
+            *(
+                trial(n, "reca", [], "PRUNED", {"reca.alpha": n / 2}, diverged=True)
+                for n in range(1, 6)
+            ),
+        ],
+    ],
+    ids=["no trials", "all running", "all failed or diverged"],
+)
+def test_a_study_with_nothing_finished_is_still_reported(tmp_path, trials):
+    folder = write_study(tmp_path, trials)
+    results = load(tmp_path)
+    write_report(results)
+    summary = json.loads(folder.summary.read_text())
+    assert (summary["best"], summary["verdict"]) == (None, [])
+    for text in (folder.report.read_text(), printed(results)):
+        assert "No verdict" in text
+        assert all(each.reason in text for each in trials)
+
+
+def test_figures_are_written_on_request_in_a_known_format(tmp_path):
+    folder = write_study(
+        tmp_path, [trial(0, "reca", [0.4, 0.5])], learned_sites=lambda: sites(2, 1)
+    )
+    with pytest.raises(InputError, match="expected one of pdf, svg"):
+        write_report(load(tmp_path), "gif")
+    assert not folder.summary.exists()
+    write_report(load(tmp_path), "pdf")
+    figures = {path.name: path.read_bytes()[:4] for path in (tmp_path / "figures").iterdir()}
+    assert figures["curves.pdf"] == figures["learned_reca_functions.pdf"] == b"%PDF"

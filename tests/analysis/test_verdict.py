@@ -1,0 +1,114 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from reca_search.analysis.records import Comparison
+from reca_search.analysis.results import load
+from reca_search.analysis.verdict import sentence
+from reca_search.models.registry import ModelConfig
+from tests.analysis.simulated import trial, write_finals, write_study
+
+RELU = [0.700, 0.704, 0.698, 0.702, 0.696]
+RECA = [0.715, 0.724, 0.718, 0.722, 0.721]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    names = ["relu", "reca", "relu", "reca"]
+    return write_study(tmp_path, [trial(i, name, [0.5]) for i, name in enumerate(names)])
+
+
+def test_only_candidates_are_tested_but_every_finalist_is_ranked(finished):
+    results = load(finished.path)
+    assert [(c.candidate, c.baseline, c.outcome) for c in results.verdict] == [
+        ("reca", "relu", "better"),
+        ("sigmoid", "relu", "unclear"),
+    ]
+    assert results.verdict[0].difference == pytest.approx(0.02)
+    assert list(results.final_ranking()["finalist"]) == ["reca", "sigmoid", "relu", "swish"]
+    assert re.match(
+        r"reca beats relu by 2.0 points \(95% interval 1.\d to 2.\d, 5 seeds\)",
+        str(results.verdict),
+    )
+    assert re.search(r"About \d+ seeds would settle", str(results.verdict))
+
+
+def test_a_loss_is_worded_with_positive_figures():
+    worse = Comparison("a", "b", -0.008, -0.013, -0.003, 0.01, "worse", 5, 1, None)
+    assert sentence(worse) == "a loses to b by 0.8 points (95% interval 0.3 to 1.3, 5 seeds)."
+
+
+def test_an_interval_that_excludes_zero_is_never_rounded_to_it():
+    narrow = Comparison("a", "b", 0.008, 0.0002, 0.0158, 0.049, "better", 5, 1, None)
+    assert "0.02 to 1.58" in sentence(narrow)
+
+
+def test_a_diverged_seed_scores_chance_and_is_not_dropped(folder):
+    write_finals(folder, {"relu": RELU, "reca": [*RECA[:4], None]})
+    results = load(folder.path)
+    reca = results.final_ranking().set_index("finalist").loc["reca"]
+    assert reca["test_top1"] == pytest.approx(np.mean([*RECA[:4], 0.1]))
+    assert (reca["seeds"], reca["diverged_seeds"]) == (5, 1)
+    assert results.verdict[0].difference < 0
+    assert "reca diverged on 1 of 5 seeds" in str(results.verdict)
+
+
+def test_a_finalist_that_always_diverges_is_worse(folder):
+    write_finals(folder, {"relu": RELU, "reca": [None] * 5})
+    assert load(folder.path).verdict[0].outcome == "worse"
+
+
+def test_unfinished_finals_give_no_verdict_and_no_ranking(folder):
+    finals = write_finals(folder, {"relu": RELU, "reca": RECA})
+    folder.final(finals.finalists[1], finals.seeds[-1]).record.unlink()
+    results = load(folder.path)
+    assert results.verdict == []
+    assert results.final_ranking().empty
+    assert "9 of the finals' 10 runs" in str(results.verdict)
+
+
+def test_one_seed_gives_a_ranking_but_no_test(folder):
+    write_finals(folder, {"relu": RELU[:1], "reca": RECA[:1]})
+    results = load(folder.path)
+    assert list(results.final_ranking()["finalist"]) == ["reca", "relu"]
+    assert results.verdict == []
+    assert "one seed" in str(results.verdict)
+
+
+def test_a_tie_goes_to_the_baseline(folder):
+    write_finals(folder, {"reca": RELU[::-1], "relu": RELU})
+    assert load(folder.path).final_ranking()["finalist"][0] == "relu"
+
+
+def test_the_same_scores_prove_less_at_a_later_look(folder):
+    looks = []
+    for _ in range(3):
+        write_finals(folder, {"relu": RELU, "reca": RECA})
+        looks += load(folder.path).verdict
+    assert [each.look for each in looks] == [1, 2, 3]
+    assert looks[0].p < looks[1].p < looks[2].p
+    assert looks[0].low > looks[1].low > looks[2].low
+
+
+def test_each_model_has_its_own_reference_and_they_share_the_error_rate(folder, tmp_path_factory):
+    deep = [score + 0.1 for score in RECA], [score + 0.1 for score in RELU]
+    scores = {"relu": RELU, "reca": RECA, "relu deep": deep[0], "reca deep": deep[1]}
+    write_finals(folder, scores, {"reca": "relu", "reca deep": "relu deep"})
+    loser, winner = load(folder.path).verdict
+    assert (loser.baseline, loser.outcome) == ("relu deep", "worse")
+    assert (winner.baseline, winner.outcome) == ("relu", "better")
+
+    alone = write_study(tmp_path_factory.mktemp("alone"), load(folder.path).records)
+    write_finals(alone, {"relu": RELU, "reca": RECA})
+    assert winner.p == pytest.approx(2 * load(alone.path).verdict[0].p)
+
+
+def test_a_baseline_moved_to_another_model_is_not_labelled_with_its_trials(tmp_path):
+    params = {"model": "resnet20", "training.batch_size": 64}
+    relu = trial(0, "relu", [0.5], params=params)
+    relu = replace(relu, config=replace(relu.config, model=ModelConfig("resnet20")))
+    folder = write_study(tmp_path, [relu])
+    write_finals(folder, {"relu": RELU})
+    assert list(load(tmp_path).final_ranking()["settings"]) == ["batch_size=64"]
