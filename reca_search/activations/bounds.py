@@ -32,10 +32,14 @@ def _project(optimizer: torch.optim.Optimizer, *_: Any) -> None:
         return
     # Another optimizer's parameters may be saved for a backward pass, and must not be touched.
     moved = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
-    for module in list(_bounded):
-        for name, bound in module.bounds.items():
-            if id(parameter := getattr(module, name)) in moved:
-                parameter.clamp_min_(bound)
+    bounded = {
+        parameter: bound
+        for module in list(_bounded)
+        for name, bound in module.bounds.items()
+        if id(parameter := getattr(module, name)) in moved
+    }
+    if bounded:
+        torch._foreach_clamp_min_([*bounded], [*bounded.values()])
 
 
 register_optimizer_step_post_hook(_project)

@@ -1,8 +1,8 @@
 """The passes over memory that make up batch norm, a residual add and an activation on a CPU.
 
-A tensor is a flat array of whole vectors, read as rows of `lanes` floats. `table` has one such row for each of
-MEAN, SCALE, SHIFT and the activation's parameters, so every operand is a plain vector load
-whatever the granularity. Sums are kept per thread and lane, and the caller adds them up.
+A tensor is a flat array of whole vectors, read as rows of `lanes` floats. For each vector of a row,
+`table` holds one vector each of MEAN, SCALE, SHIFT and the activation's parameters, so each is a
+plain load whatever the granularity. `sums` is laid out alike, once for each thread.
 """
 
 from typing import Any
@@ -15,6 +15,7 @@ from reca_search.activations.vectors import (
     evens,
     load,
     odds,
+    prefetch,
     scratch,
     store,
     times_power_of_two,
@@ -25,8 +26,7 @@ from reca_search.activations.vectors import (
 
 # TWO_WAY gives max(0, z) and max(0, −z), interleaved.
 IDENTITY, RELU, RECA, PRELU, SWISH, TWO_WAY = range(6)
-MEAN, SCALE, SHIFT, FIRST, SECOND, THIRD = range(6)
-ROWS = 6
+MEAN, SCALE, SHIFT, FIRST, SECOND, THIRD, ENTRIES = range(7)
 # A pass takes this many lanes of every row before the next ones, so its tables stay in cache.
 BLOCK = 256
 # ReCA's intermediate values for one block: e = exp(−p), the terms' logarithms, and the terms.
@@ -60,8 +60,13 @@ def _sigmoid(z: Any) -> Any:
 
 
 @inlined
-def _add(sums: Any, index: int, vector: Any) -> None:
-    store(sums, index, load(sums, index) + vector)
+def _entry(table: Any, lane: int, entry: int) -> Any:
+    return load(table, lane * ENTRIES + entry * LANES)
+
+
+@inlined
+def _add(sums: Any, lane: int, entry: int, vector: Any) -> None:
+    store(sums, lane * ENTRIES + entry * LANES, _entry(sums, lane, entry) + vector)
 
 
 @inlined
@@ -71,51 +76,73 @@ def _span(part: int, parts: int, size: int, lanes: int) -> tuple[int, int]:
     return rows * part // parts * lanes, rows * (part + 1) // parts * lanes
 
 
-@Kernel
-def moments(parts: int, lanes: int, x: Any, pivot: Any, sums: Any) -> None:
-    """Sum x − pivot and its square. A pivot near the mean keeps the variance from cancelling."""
-    for part in prange(parts):
-        first, last = _span(part, parts, x.size, lanes)
-        for row in range(first, last, lanes):
-            for lane in range(0, min(lanes, x.size - row), LANES):
-                at = 2 * lanes * part + lane
-                d = load(x, row + lane) - load(pivot, lane)
-                _add(sums, at, d)
-                _add(sums, at + lanes, d * d)
-
-
 @inlined
-def _input(x: Any, residual: Any, row: int, table: Any, lane: int, lanes: int) -> tuple[Any, Any]:
+def _input(x: Any, residual: Any, row: int, table: Any, lane: int) -> tuple[Any, Any]:
     """The activation's input z, and x − mean."""
-    i = row + lane
-    centred = load(x, i) - load(table, MEAN * lanes + lane)
-    z = centred * load(table, SCALE * lanes + lane) + load(table, SHIFT * lanes + lane)
+    centred = load(x, row + lane) - _entry(table, lane, MEAN)
+    z = centred * _entry(table, lane, SCALE) + _entry(table, lane, SHIFT)
     if residual.size:
-        z += load(residual, i)
+        z += load(residual, row + lane)
     return z, centred
 
 
 @inlined
 def _reca_terms(
-    x: Any, residual: Any, row: int, table: Any, block: int, end: int, lanes: int, terms: Any
+    arrays: Any, row: int, table: Any, block: int, end: int, lanes: int, terms: Any
 ) -> None:
-    """Fill `terms` for one block of a row.
+    """Fill `terms` for one block of a row, and meanwhile fetch that block of the next row.
 
-    As one expression this is a chain of some fifty operations, each waiting for the last. As short
-    loops, whose iterations the CPU overlaps, it takes half the time.
+    As one expression this is a chain of some fifty operations, each waiting for the last. The CPU
+    can overlap the iterations of short loops.
     """
+    x, residual, dy, out = arrays
     for lane in range(block, end, LANES):
-        z, _ = _input(x, residual, row, table, lane, lanes)
+        z, _ = _input(x, residual, row, table, lane)
         store(terms, _E + lane - block, _exp2(where_above(z, 0.0, z, 0.0) * -_LOG2_E))
     for at in range(0, end - block, LANES):
         e = load(terms, _E + at)
         store(terms, _LOG_TANH + at, _minus_log2_1p(e * e))
         store(terms, _LOG_SIGMOID + at, _minus_log2_1p(e))
+        prefetch(x, row + lanes + block + at)
+        if residual.size:
+            prefetch(residual, row + lanes + block + at)
     for at in range(0, end - block, LANES):
-        beta = load(table, SECOND * lanes + block + at)
-        delta = load(table, THIRD * lanes + block + at)
+        beta, delta = _entry(table, block + at, SECOND), _entry(table, block + at, THIRD)
         store(terms, _TANH + at, _exp2(beta * load(terms, _LOG_TANH + at)))
         store(terms, _SIGMOID + at, _exp2(delta * load(terms, _LOG_SIGMOID + at)))
+        prefetch(dy, row + lanes + block + at)
+        prefetch(out, row + lanes + block + at)
+
+
+@inlined
+def _reca_gradient(
+    z: Any, g: Any, table: Any, lane: int, terms: Any, at: int, sums: Any, own: int
+) -> Any:
+    """g · ∂f/∂z, with the parameters' gradients added to `sums`."""
+    e, tanh_term = load(terms, _E + at), load(terms, _TANH + at)
+    sigmoid_term, alpha = load(terms, _SIGMOID + at), _entry(table, lane, FIRST)
+    gp, ee = g * where_above(z, 0.0, z, 0.0), e * e
+    by_tanh, by_sigmoid, scale = gp * tanh_term, gp * sigmoid_term, alpha * _LN_2
+    _add(sums, own, FIRST, by_tanh + by_sigmoid)
+    _add(sums, own, SECOND, by_tanh * scale * load(terms, _LOG_TANH + at))
+    _add(sums, own, THIRD, by_sigmoid * scale * load(terms, _LOG_SIGMOID + at))
+    # The derivative of σ(p)^δ is δ · σ(p)^δ · (1 − σ(p)), and 1 − σ(p) = e / (1 + e).
+    d = g * (tanh_term + sigmoid_term)
+    d += _entry(table, lane, SECOND) * by_tanh * ((ee + ee) / (1.0 + ee))
+    d += _entry(table, lane, THIRD) * by_sigmoid * (e / (1.0 + e))
+    return where_above(z, 0.0, alpha * d, 0.0)
+
+
+@Kernel
+def moments(parts: int, lanes: int, x: Any, table: Any, sums: Any) -> None:
+    """Sum x − table[MEAN] into SHIFT, and its square into SCALE."""
+    for part in prange(parts):
+        first, last = _span(part, parts, x.size, lanes)
+        for row in range(first, last, lanes):
+            for lane in range(0, min(lanes, x.size - row), LANES):
+                centred = load(x, row + lane) - _entry(table, lane, MEAN)
+                _add(sums, part * lanes + lane, SHIFT, centred)
+                _add(sums, part * lanes + lane, SCALE, centred * centred)
 
 
 @Kernel
@@ -128,44 +155,24 @@ def forward(parts: int, lanes: int, kind: int, x: Any, residual: Any, table: Any
             for row in range(first, last, lanes):
                 end = min(block + BLOCK, lanes, x.size - row)
                 if kind == RECA:
-                    _reca_terms(x, residual, row, table, block, end, lanes, terms)
+                    _reca_terms((x, residual, y, y), row, table, block, end, lanes, terms)
                 for lane in range(block, end, LANES):
-                    i = row + lane
-                    z, _ = _input(x, residual, row, table, lane, lanes)
+                    z, _ = _input(x, residual, row, table, lane)
                     value = z if kind == IDENTITY else where_above(z, 0.0, z, 0.0)
                     if kind == RECA:
-                        both = load(terms, _TANH + lane - block) + load(
-                            terms, _SIGMOID + lane - block
-                        )
-                        value *= load(table, FIRST * lanes + lane) * both
+                        at = lane - block
+                        both = load(terms, _TANH + at) + load(terms, _SIGMOID + at)
+                        value *= _entry(table, lane, FIRST) * both
                     elif kind == PRELU:
-                        value = where_above(z, 0.0, z, z * load(table, FIRST * lanes + lane))
+                        value = where_above(z, 0.0, z, z * _entry(table, lane, FIRST))
                     elif kind == SWISH:
-                        value = z * _sigmoid(z * load(table, FIRST * lanes + lane))
+                        value = z * _sigmoid(z * _entry(table, lane, FIRST))
                     if kind == TWO_WAY:
                         other = where_above(z, 0.0, 0.0, 0.0 - z)
-                        store(y, 2 * i, zip_low(value, other))
-                        store(y, 2 * i + LANES, zip_high(value, other))
+                        store(y, 2 * (row + lane), zip_low(value, other))
+                        store(y, 2 * (row + lane) + LANES, zip_high(value, other))
                     else:
-                        store(y, i, value)
-
-
-@inlined
-def _reca_gradient(
-    z: Any, g: Any, table: Any, lane: int, lanes: int, terms: Any, place: int, sums: Any, at: int
-) -> Any:
-    p, e = where_above(z, 0.0, z, 0.0), load(terms, _E + place)
-    tanh_term, sigmoid_term = load(terms, _TANH + place), load(terms, _SIGMOID + place)
-    both, gp, ee = tanh_term + sigmoid_term, g * p, e * e
-    alpha = load(table, FIRST * lanes + lane)
-    # The derivative of σ(p)^δ is δ · σ(p)^δ · (1 − σ(p)), and 1 − σ(p) = e / (1 + e).
-    bend = load(table, SECOND * lanes + lane) * (tanh_term + tanh_term) * (ee / (1.0 + ee))
-    bend += load(table, THIRD * lanes + lane) * sigmoid_term * (e / (1.0 + e))
-    scaled = gp * alpha * _LN_2
-    _add(sums, at + FIRST * lanes, gp * both)
-    _add(sums, at + SECOND * lanes, scaled * tanh_term * load(terms, _LOG_TANH + place))
-    _add(sums, at + THIRD * lanes, scaled * sigmoid_term * load(terms, _LOG_SIGMOID + place))
-    return where_above(z, 0.0, g * alpha * (both + p * bend), 0.0)
+                        store(y, row + lane, value)
 
 
 @Kernel
@@ -180,7 +187,7 @@ def backward(
     dz: Any,
     sums: Any,
 ) -> None:
-    """The gradient at the activation's input, and the sums for every row of the table."""
+    """The gradient at the activation's input, and the sums for the table's entries."""
     for part in prange(parts):
         terms = scratch(_TERMS)
         first, last = _span(part, parts, x.size, lanes)
@@ -188,32 +195,31 @@ def backward(
             for row in range(first, last, lanes):
                 end = min(block + BLOCK, lanes, x.size - row)
                 if kind == RECA:
-                    _reca_terms(x, residual, row, table, block, end, lanes, terms)
+                    _reca_terms((x, residual, dy, dz), row, table, block, end, lanes, terms)
                 for lane in range(block, end, LANES):
-                    i, at = row + lane, ROWS * lanes * part + lane
-                    z, centred = _input(x, residual, row, table, lane, lanes)
+                    i, own = row + lane, part * lanes + lane
+                    z, centred = _input(x, residual, row, table, lane)
                     d = g = load(dy, i)
                     if kind == RECA:
-                        d = _reca_gradient(z, g, table, lane, lanes, terms, lane - block, sums, at)
+                        d = _reca_gradient(z, g, table, lane, terms, lane - block, sums, own)
                     elif kind == RELU:
                         d = where_above(z, 0.0, g, 0.0)
                     elif kind == PRELU:
-                        _add(sums, at + FIRST * lanes, where_above(z, 0.0, 0.0, g * z))
-                        d = where_above(z, 0.0, g, g * load(table, FIRST * lanes + lane))
+                        _add(sums, own, FIRST, where_above(z, 0.0, 0.0, g * z))
+                        d = where_above(z, 0.0, g, g * _entry(table, lane, FIRST))
                     elif kind == SWISH:
-                        beta = load(table, FIRST * lanes + lane)
+                        beta = _entry(table, lane, FIRST)
                         s = _sigmoid(z * beta)
                         slope = g * z * (s * (1.0 - s))
-                        _add(sums, at + FIRST * lanes, slope * z)
+                        _add(sums, own, FIRST, slope * z)
                         d = g * s + slope * beta
                     elif kind == TWO_WAY:
-                        low = load(dy, 2 * i)
-                        high = load(dy, 2 * i + LANES)
+                        low, high = load(dy, 2 * i), load(dy, 2 * i + LANES)
                         d = where_above(z, 0.0, evens(low, high), 0.0)
                         d -= where_above(0.0 - z, 0.0, odds(low, high), 0.0)
                     store(dz, i, d)
-                    _add(sums, at + SHIFT * lanes, d)
-                    _add(sums, at + SCALE * lanes, d * centred)
+                    _add(sums, own, SHIFT, d)
+                    _add(sums, own, SCALE, d * centred)
 
 
 @Kernel
@@ -223,8 +229,6 @@ def through_norm(parts: int, lanes: int, x: Any, table: Any, dz: Any, dx: Any) -
         first, last = _span(part, parts, x.size, lanes)
         for row in range(first, last, lanes):
             for lane in range(0, min(lanes, x.size - row), LANES):
-                i = row + lane
-                centred = load(x, i) - load(table, MEAN * lanes + lane)
-                d = centred * load(table, FIRST * lanes + lane) + load(table, SHIFT * lanes + lane)
-                d += load(dz, i) * load(table, SCALE * lanes + lane)
-                store(dx, i, d)
+                centred = load(x, row + lane) - _entry(table, lane, MEAN)
+                d = centred * _entry(table, lane, FIRST) + _entry(table, lane, SHIFT)
+                store(dx, row + lane, d + load(dz, row + lane) * _entry(table, lane, SCALE))

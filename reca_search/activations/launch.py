@@ -16,7 +16,7 @@ _GRAIN = 32_768
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a piece of a kernel. It allocates nothing, so it needs no reference counts."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.jit(function, forceinline=True, error_model="numpy", **options)
 
 
@@ -27,7 +27,7 @@ class Kernel:
         # The threaded form is slower to compile, and Numba's cache tells the two apart by name.
         twin = FunctionType(function.__code__, function.__globals__)
         twin.__qualname__ = f"{function.__qualname__}_threaded"
-        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        options: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         self._serial: Any = numba.jit(function, **options)
         self._threaded: Any = numba.jit(twin, parallel=True, **options)
         with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
@@ -64,6 +64,7 @@ def kernels_serve(*tensors: Tensor | None) -> bool:
         and tensor.is_cpu
         and tensor.dtype == torch.float32
         and not tensor.is_nested
+        and torch._C._has_storage(tensor)
         and tensor.numel() > 0
         for tensor in tensors
         if tensor is not None

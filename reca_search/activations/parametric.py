@@ -1,6 +1,7 @@
 """What activations with parameters share: granularity, bounds and the choice of kernel."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -27,8 +28,8 @@ class ParametricActivation(nn.Module):
 
     def __init__(self, shape: Shape = (), channel_dim: int = 1, **initial: float) -> None:
         super().__init__()
-        self.channel_dim = channel_dim if isinstance(shape, int) else None
-        self.shape = (shape,) if isinstance(shape, int) else tuple(shape)
+        self.channel_dim = None if isinstance(shape, Sequence) else channel_dim
+        self.shape = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
         if any(size < 1 for size in self.shape):
             raise InputError(f"shape: {shape} is not allowed; expected sizes of at least 1")
         self.initial = initial

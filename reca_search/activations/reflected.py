@@ -42,8 +42,8 @@ def fold(weight: Tensor) -> Tensor:
 
     The last two outputs are the first two negated, so the blocks become W₁ − W₄ and W₂ − W₃.
     """
-    blocks = weight.unflatten(1, (-1, 4))
-    return (blocks[:, :, :2] - blocks[:, :, 2:].flip(2)).flatten(1, 2)
+    w1, w2, w3, w4 = weight.movedim(1, -1).unflatten(-1, (-1, 4)).unbind(-1)
+    return torch.stack([w1 - w4, w2 - w3], -1).flatten(-2).movedim(-1, 1)
 
 
 def _interleave(outputs: list[Tensor], channel_dim: int) -> Tensor:

@@ -2,6 +2,8 @@
 
 LLVM maps it to whatever the CPU has: one AVX-512 register, two of AVX2, four of NEON. Vectors take
 `+`, `-`, `*` and `/` with each other and with numbers. Arrays are flat, contiguous and float32.
+
+Numba's cache watches only a kernel's own file: after a change here, delete its `.nbi` files.
 """
 
 import operator
@@ -9,14 +11,18 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+# Numba's stubs do not know that a caller leaves out an intrinsic's first argument.
+intrinsic: Any = extending.intrinsic
 
 LANES = 16
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_INT, LANES)
+_MASKED = f"llvm.masked.{{}}.v{LANES}f32.p0"
 
 
 class _VectorType(types.Type):
@@ -158,14 +164,24 @@ def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
     return types.void(array, types.intp, VECTOR), generate
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, start: Any) -> Any:
+    """Start bringing a vector into cache. It may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+
+    return types.void(array, types.intp), generate
+
+
 def _mask(builder: Any, count: Any) -> Any:
     counts = _repeat(builder, builder.trunc(count, _INT))
     return builder.icmp_signed("<", _INTS([*range(LANES)]), counts)
 
 
-def _masked(builder: Any, verb: str, result: Any, *arguments: Any) -> Any:
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    name = f"llvm.masked.{verb}.v{LANES}f32.p0"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
@@ -178,7 +194,9 @@ def load_some(_: Any, array: Any, start: Any, count: Any) -> Any:
             _vector_address(context, builder, signature, values),
             _mask(builder, values[2]),
         )
-        return _masked(builder, "load", _FLOATS, address, _INT(4), mask, _FLOATS(None))
+        return _call(
+            builder, _MASKED.format("load"), _FLOATS, address, _INT(4), mask, _FLOATS(None)
+        )
 
     return VECTOR(array, types.intp, types.intp), generate
 
@@ -192,6 +210,6 @@ def store_some(_: Any, array: Any, start: Any, count: Any, vector: Any) -> Any:
             _vector_address(context, builder, signature, values),
             _mask(builder, values[2]),
         )
-        _masked(builder, "store", ir.VoidType(), values[3], address, _INT(4), mask)
+        _call(builder, _MASKED.format("store"), ir.VoidType(), values[3], address, _INT(4), mask)
 
     return types.void(array, types.intp, types.intp, VECTOR), generate

@@ -38,11 +38,11 @@ def build_model(
     With one `seed`, layers of the same name and shape start with the same weights whatever the
     activation. Without `fold`, reflected ReLU really computes its four outputs.
     """
-    if isinstance(model, ModelConfig):
-        model, settings = model.name, {**model.settings, **settings}
+    if isinstance(model, str):
+        model = ModelConfig(model)
     if isinstance(activation, str):
         activation = ActivationConfig(activation)
-    config = configure_model(model, **settings)
+    config = configure_model(model.name, **{**model.settings, **settings})
     activation = configure(activation.family, **activation.settings)
     shape = tuple(input_shape)
     if len(shape) != 3 or min(shape) < 1:
@@ -109,7 +109,7 @@ def _construct_own(
     if "activation" not in accepted:
         from reca_search.models.swap import swap  # here, as it imports torch's tracers
 
-        return swap(call(), sites.config, torch.zeros(2, *shape))
+        return swap(call(), sites.config, torch.zeros(2, *shape), channel_dim=None)
 
     def call_with(source: Sites, early_sites: int) -> tuple[nn.Module, int]:
         asked = itertools.count()

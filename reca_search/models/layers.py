@@ -1,7 +1,9 @@
 """Convolutions and linear layers that can follow a reflected ReLU in its folded form."""
 
+from functools import reduce
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from reca_search.activations.reflected import fold
@@ -30,6 +32,14 @@ class Conv(nn.Conv2d):
         if self.stride == (1, 1) and self.groups == 1 and winograd.pays(x, weight):
             y = winograd.convolve(x, weight)
             return y if self.bias is None else y + self.bias[:, None, None]
+        if self.groups == self.out_channels > 1 and weight.shape[1] > 1 and self.bias is None:
+            # After a widening activation. Torch is fast only with one input channel per group.
+            filters = weight.flatten(0, 1)[:, None]
+            each = nn.functional.conv2d(
+                x, filters, None, self.stride, self.padding, 1, len(filters)
+            )
+            parts = each.movedim(1, -1).unflatten(-1, weight.shape[:2]).unbind(-1)
+            return reduce(torch.add, parts).movedim(-1, 1)
         return self._conv_forward(x, weight, self.bias)
 
 

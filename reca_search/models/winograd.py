@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 from reca_search.activations.launch import kernels_serve, parts_for
 from reca_search.activations.vectors import LANES
@@ -49,8 +50,8 @@ class _Convolution(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         if torch.is_grad_enabled() or not kernels_serve(dy[0]):
             return (
-                nn.grad.conv2d_input(x.shape, weight, dy[0], padding=1),
-                nn.grad.conv2d_weight(x, weight.shape, dy[0], padding=1),
+                conv2d_input(x.shape, weight, dy[0], padding=1),
+                conv2d_weight(x, weight.shape, dy[0], padding=1),
             )
         # dx is dy convolved with the reversed filters, and ⟨x, dx⟩ = ⟨y, dy⟩ for any weight. So the
         # weight's gradient comes out of the same pass, with dy transformed once for both.

@@ -29,218 +29,168 @@ _SLAB = BATCH * LANES
 
 
 @inlined
-def _b_transposed(
-    d0: Any, d1: Any, d2: Any, d3: Any, d4: Any, d5: Any, to: Any, at: int, step: int
-) -> None:
+def _four(array: Any, at: int, step: int) -> Any:
+    far = at + 2 * step
+    return load(array, at), load(array, at + step), load(array, far), load(array, far + step)
+
+
+@inlined
+def _six(array: Any, at: int, step: int) -> Any:
+    d0, d1, d2, d3 = _four(array, at, step)
+    return d0, d1, d2, d3, load(array, at + 4 * step), load(array, at + 5 * step)
+
+
+@inlined
+def _store_four(array: Any, at: int, step: int, vectors: Any) -> None:
+    store(array, at, vectors[0])
+    store(array, at + step, vectors[1])
+    store(array, at + 2 * step, vectors[2])
+    store(array, at + 3 * step, vectors[3])
+
+
+@inlined
+def _store_six(array: Any, at: int, step: int, vectors: Any) -> None:
+    _store_four(array, at, step, vectors[:4])
+    store(array, at + 4 * step, vectors[4])
+    store(array, at + 5 * step, vectors[5])
+
+
+@inlined
+def _b_transposed(vectors: Any) -> Any:
+    d0, d1, d2, d3, d4, d5 = vectors
     a, b, c, d = d4 - 4.0 * d2, d3 - 4.0 * d1, d4 - d2, d3 - d1
-    store(to, at, 4.0 * (d0 - d2) + c)
-    store(to, at + step, a + b)
-    store(to, at + 2 * step, a - b)
-    store(to, at + 3 * step, c + 2.0 * d)
-    store(to, at + 4 * step, c - 2.0 * d)
-    store(to, at + 5 * step, (d5 - d3) - 4.0 * d)
+    return 4.0 * (d0 - d2) + c, a + b, a - b, c + 2.0 * d, c - 2.0 * d, (d5 - d3) - 4.0 * d
 
 
 @inlined
-def _a(d0: Any, d1: Any, d2: Any, d3: Any, to: Any, at: int, step: int) -> None:
-    even, odd, far_even, far_odd = d0 + d2, d1 + d3, d0 + 4.0 * d2, d1 + 4.0 * d3
-    store(to, at, d0)
-    store(to, at + step, even + odd)
-    store(to, at + 2 * step, even - odd)
-    store(to, at + 3 * step, far_even + 2.0 * far_odd)
-    store(to, at + 4 * step, far_even - 2.0 * far_odd)
-    store(to, at + 5 * step, d3)
+def _a(vectors: Any) -> Any:
+    d0, d1, d2, d3 = vectors
+    a, b, c, d = d0 + d2, d1 + d3, d0 + 4.0 * d2, d1 + 4.0 * d3
+    return d0, a + b, a - b, c + 2.0 * d, c - 2.0 * d, d3
 
 
 @inlined
-def _a_transposed(m: Any, at: int, step: int) -> Any:
-    m1, m2 = load(m, at + step), load(m, at + 2 * step)
-    m3, m4 = load(m, at + 3 * step), load(m, at + 4 * step)
+def _a_transposed(vectors: Any) -> Any:
+    m0, m1, m2, m3, m4, m5 = vectors
     a, b, c, d = m1 + m2, m1 - m2, m3 + m4, m3 - m4
-    return load(m, at) + a + c, b + 2.0 * d, a + 4.0 * c, b + 8.0 * d + load(m, at + 5 * step)
+    return m0 + a + c, b + 2.0 * d, a + 4.0 * c, b + 8.0 * d + m5
 
 
 @inlined
-def _pixel(image: Any, at: int, x: int, width: int, channels: int) -> Any:
-    """A vector of pixel x in the row at `at`. Lanes past its channels hold values never used."""
-    if not 0 <= x < width:
+def _locate(tile: int, height: int, width: int) -> Any:
+    """A tile's place: the first row of its image, its top and left, and the image's size."""
+    across, down = (width + 3) // 4, (height + 3) // 4
+    row = tile // across
+    return row // down * height, row % down * 4, (tile - row * across) * 4, height, width
+
+
+@inlined
+def _line(place: Any, i: int, channels: int, channel: int) -> Any:
+    """Row i of a tile: where the image's row starts, its width (0 outside), and the tile's left."""
+    origin, top, left, height, width = place
+    start = (origin + top + i) * width * channels + channel
+    return start, width if 0 <= top + i < height else 0, left, channels
+
+
+@inlined
+def _pixel(image: Any, line: Any, j: int) -> Any:
+    """A vector of the line's pixel j. Lanes past its channels hold values that are never used."""
+    start, width, left, channels = line
+    if not 0 <= left + j < width:
         return splat(0.0)
-    at += x * channels
+    at = start + (left + j) * channels
     return load(image, at) if at + LANES <= image.size else load_some(image, at, image.size - at)
 
 
 @inlined
-def _put(image: Any, at: int, x: int, width: int, channels: int, left: int, value: Any) -> None:
-    """Store the `left` channels of pixel x. Lanes past them may spill onto one written later."""
-    spills = x % 4 < 3 and x + 1 < width and left + channels >= LANES
-    if spills or (x < width and left >= LANES):
-        store(image, at + x * channels, value)
-    elif x < width:
-        store_some(image, at + x * channels, left, value)
+def _pixels(image: Any, line: Any) -> Any:
+    p0, p1 = _pixel(image, line, 0), _pixel(image, line, 1)
+    return p0, p1, _pixel(image, line, 2), _pixel(image, line, 3)
 
 
 @inlined
-def _corner(tile: int, height: int, width: int) -> tuple[int, int, int]:
-    """The first pixel of a tile's image, and the tile's top and left in it."""
-    across, down = (width + 3) // 4, (height + 3) // 4
-    row = tile // across
-    return row // down * height * width, row % down * 4, (tile - row * across) * 4
+def _put(image: Any, line: Any, j: int, count: int, value: Any) -> None:
+    """Store `count` channels of pixel j. Lanes past them may spill onto a pixel written later."""
+    start, width, left, channels = line
+    if left + j >= width:
+        return
+    if count >= LANES or (j < 3 and left + j + 1 < width and count + channels >= LANES):
+        store(image, start + (left + j) * channels, value)
+    else:
+        store_some(image, start + (left + j) * channels, count, value)
 
 
 @inlined
-def _read(
-    image: Any,
-    corner: Any,
-    height: int,
-    width: int,
-    channels: int,
-    channel: int,
-    half: Any,
-    to: Any,
-    at: int,
-    point: int,
-) -> None:
+def _read(image: Any, place: Any, channels: int, channel: int, half: Any, target: Any) -> None:
     """Bᵀ d B, for the tile with a border of one pixel."""
-    origin, top, x = corner
+    work, at, point = target
     for i in range(6):
-        w = width if 0 <= top + i - 1 < height else 0
-        row = (origin + (top + i - 1) * width) * channels + channel
-        _b_transposed(
-            _pixel(image, row, x - 1, w, channels),
-            _pixel(image, row, x, w, channels),
-            _pixel(image, row, x + 1, w, channels),
-            _pixel(image, row, x + 2, w, channels),
-            _pixel(image, row, x + 3, w, channels),
-            _pixel(image, row, x + 4, w, channels),
-            half,
-            i * LANES,
-            6 * LANES,
-        )
+        line = _line(place, i - 1, channels, channel)
+        d1, d2, d3, d4 = _pixels(image, line)
+        row = (_pixel(image, line, -1), d1, d2, d3, d4, _pixel(image, line, 4))
+        _store_six(half, i * LANES, 6 * LANES, _b_transposed(row))
     for j in range(6):
-        h = 6 * LANES * j
-        _b_transposed(
-            load(half, h),
-            load(half, h + LANES),
-            load(half, h + 2 * LANES),
-            load(half, h + 3 * LANES),
-            load(half, h + 4 * LANES),
-            load(half, h + 5 * LANES),
-            to,
-            at + j * point,
-            6 * point,
-        )
+        _store_six(work, at + j * point, 6 * point, _b_transposed(_six(half, 6 * LANES * j, LANES)))
 
 
 @inlined
-def _write(
-    image: Any,
-    corner: Any,
-    height: int,
-    width: int,
-    channels: int,
-    channel: int,
-    half: Any,
-    m: Any,
-    at: int,
-    point: int,
-) -> None:
+def _write(image: Any, place: Any, channels: int, channel: int, half: Any, source: Any) -> None:
     """Aᵀ m A, into the image."""
-    origin, top, x = corner
+    work, at, point = source
     for j in range(6):
-        y0, y1, y2, y3 = _a_transposed(m, at + j * point, 6 * point)
-        store(half, j * LANES, y0)
-        store(half, (j + 6) * LANES, y1)
-        store(half, (j + 12) * LANES, y2)
-        store(half, (j + 18) * LANES, y3)
-    for i in range(min(4, height - top)):
-        row, left = (origin + (top + i) * width) * channels + channel, channels - channel
-        y0, y1, y2, y3 = _a_transposed(half, 6 * LANES * i, LANES)
-        _put(image, row, x, width, channels, left, y0)
-        _put(image, row, x + 1, width, channels, left, y1)
-        _put(image, row, x + 2, width, channels, left, y2)
-        _put(image, row, x + 3, width, channels, left, y3)
-
-
-@inlined
-def _unwrite(
-    image: Any,
-    corner: Any,
-    height: int,
-    width: int,
-    channels: int,
-    channel: int,
-    half: Any,
-    m: Any,
-    at: int,
-    point: int,
-) -> None:
-    """A y Aᵀ, from the image: the adjoint of `_write`."""
-    origin, top, x = corner
+        column = _a_transposed(_six(work, at + j * point, 6 * point))
+        _store_four(half, j * LANES, 6 * LANES, column)
     for i in range(4):
-        w = width if top + i < height else 0
-        row = (origin + (top + i) * width) * channels + channel
-        _a(
-            _pixel(image, row, x, w, channels),
-            _pixel(image, row, x + 1, w, channels),
-            _pixel(image, row, x + 2, w, channels),
-            _pixel(image, row, x + 3, w, channels),
-            half,
-            i * LANES,
-            4 * LANES,
-        )
-    for j in range(6):
-        h = 4 * LANES * j
-        _a(
-            load(half, h),
-            load(half, h + LANES),
-            load(half, h + 2 * LANES),
-            load(half, h + 3 * LANES),
-            m,
-            at + j * point,
-            6 * point,
-        )
+        line, count = _line(place, i, channels, channel), channels - channel
+        y0, y1, y2, y3 = _a_transposed(_six(half, 6 * LANES * i, LANES))
+        _put(image, line, 0, count, y0)
+        _put(image, line, 1, count, y1)
+        _put(image, line, 2, count, y2)
+        _put(image, line, 3, count, y3)
 
 
 @inlined
-def _filter(v: Any, v0: int, u: Any, u0: int, m: Any, m0: int, inputs: int, tiles: int) -> None:
+def _unwrite(image: Any, place: Any, channels: int, channel: int, half: Any, target: Any) -> None:
+    """A y Aᵀ, from the image: the adjoint of `_write`."""
+    work, at, point = target
+    for i in range(4):
+        row = _a(_pixels(image, _line(place, i, channels, channel)))
+        _store_six(half, i * LANES, 4 * LANES, row)
+    for j in range(6):
+        _store_six(work, at + j * point, 6 * point, _a(_four(half, 4 * LANES * j, LANES)))
+
+
+@inlined
+def _filter(work: Any, v: int, u: Any, u0: int, m: int, inputs: int, tiles: int) -> None:
     """m[tile] = Σ v[tile, input] · u[input], for one point and one output vector."""
     for tile in range(0, tiles * LANES, 6 * LANES):
         s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
         for block in range(0, inputs, LANES):
-            a, b = v0 + block // LANES * _SLAB + tile, u0 + block * LANES
+            a, b = v + block // LANES * _SLAB + tile, u0 + block * LANES
             for lane in range(min(LANES, inputs - block)):
                 row = load(u, b + lane * LANES)
-                s0 += load_one(v, a + lane) * row
-                s1 += load_one(v, a + lane + LANES) * row
-                s2 += load_one(v, a + lane + 2 * LANES) * row
-                s3 += load_one(v, a + lane + 3 * LANES) * row
-                s4 += load_one(v, a + lane + 4 * LANES) * row
-                s5 += load_one(v, a + lane + 5 * LANES) * row
-        store(m, m0 + tile, s0)
-        store(m, m0 + tile + LANES, s1)
-        store(m, m0 + tile + 2 * LANES, s2)
-        store(m, m0 + tile + 3 * LANES, s3)
-        store(m, m0 + tile + 4 * LANES, s4)
-        store(m, m0 + tile + 5 * LANES, s5)
+                s0 += load_one(work, a + lane) * row
+                s1 += load_one(work, a + lane + LANES) * row
+                s2 += load_one(work, a + lane + 2 * LANES) * row
+                s3 += load_one(work, a + lane + 3 * LANES) * row
+                s4 += load_one(work, a + lane + 4 * LANES) * row
+                s5 += load_one(work, a + lane + 5 * LANES) * row
+        _store_six(work, m + tile, LANES, (s0, s1, s2, s3, s4, s5))
 
 
 @inlined
-def _correlate(v: Any, v0: int, du: Any, u0: int, m: Any, m0: int, inputs: int, tiles: int) -> None:
+def _correlate(work: Any, v: int, du: Any, u0: int, m: int, inputs: int, tiles: int) -> None:
     """du[input] += Σ v[tile, input] · m[tile]: the adjoint of `_filter` in u."""
     for first in range(0, inputs, 4):
-        a, at = v0 + first // LANES * _SLAB + first % LANES, u0 + first * LANES
-        s0, s1 = load(du, at), load(du, at + LANES)
-        s2, s3 = load(du, at + 2 * LANES), load(du, at + 3 * LANES)
+        a, at = v + first // LANES * _SLAB + first % LANES, u0 + first * LANES
+        s0, s1, s2, s3 = _four(du, at, LANES)
         for tile in range(tiles):
-            row = load(m, m0 + tile * LANES)
-            s0 += load_one(v, a + tile * LANES) * row
-            s1 += load_one(v, a + tile * LANES + 1) * row
-            s2 += load_one(v, a + tile * LANES + 2) * row
-            s3 += load_one(v, a + tile * LANES + 3) * row
-        store(du, at, s0)
-        store(du, at + LANES, s1)
-        store(du, at + 2 * LANES, s2)
-        store(du, at + 3 * LANES, s3)
+            row = load(work, m + tile * LANES)
+            s0 += load_one(work, a + tile * LANES) * row
+            s1 += load_one(work, a + tile * LANES + 1) * row
+            s2 += load_one(work, a + tile * LANES + 2) * row
+            s3 += load_one(work, a + tile * LANES + 3) * row
+        _store_four(du, at, LANES, (s0, s1, s2, s3))
 
 
 @Kernel
@@ -262,36 +212,27 @@ def convolve(
         for first in range(total * part // parts, last, BATCH):
             tiles = min(BATCH, last - first)
             for tile in range(tiles):
-                corner = _corner(first + tile, height, width)
+                place = _locate(first + tile, height, width)
                 for c in range(0, inputs, LANES):
                     _read(
-                        image,
-                        corner,
-                        height,
-                        width,
-                        inputs,
-                        c,
-                        half,
-                        work,
-                        v + c * BATCH + tile * LANES,
-                        point,
+                        image, place, inputs, c, half, (work, v + c * BATCH + tile * LANES, point)
                     )
             at = 0
             for p in range(0, POINTS * point, point):
                 for c in range(0, outputs, LANES):
-                    _filter(work, v + p, u, at, work, m + p + c * BATCH, inputs, tiles)
+                    _filter(work, v + p, u, at, m + p + c * BATCH, inputs, tiles)
                     at += panel
             for tile in range(tiles):
-                corner = _corner(first + tile, height, width)
+                place = _locate(first + tile, height, width)
                 # Last channels first, so that what `_put` spills is overwritten.
                 for c in range((outputs - 1) // LANES * LANES, -1, -LANES):
-                    at = m + c * BATCH + tile * LANES
-                    _write(out, corner, height, width, outputs, c, half, work, at, point)
+                    products = (work, m + c * BATCH + tile * LANES, point)
+                    _write(out, place, outputs, c, half, products)
                     if partner.size:
-                        _unwrite(partner, corner, height, width, outputs, c, half, work, at, point)
+                        _unwrite(partner, place, outputs, c, half, products)
             if partner.size:
                 at = part * u.size
                 for p in range(0, POINTS * point, point):
                     for c in range(0, outputs, LANES):
-                        _correlate(work, v + p, du, at, work, m + p + c * BATCH, inputs, tiles)
+                        _correlate(work, v + p, du, at, m + p + c * BATCH, inputs, tiles)
                         at += panel

@@ -38,7 +38,9 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if not images.is_floating_point():
             raise InputError(f"the images are {images.dtype}; expected floats in [0, 1]")
-        return self.network(((images - self.mean) / self.std).contiguous())
+        # A user's model may `view` its tensors, which fails if they are channels-last.
+        normalised = (images - self.mean) / self.std
+        return self.network(normalised.to(memory_format=torch.contiguous_format))
 
 
 def load_model(path: str | Path, trust_code: bool = False) -> Classifier:

@@ -40,7 +40,7 @@ class Step:
         self.activations = activations_in(self.model, activation.family)
         own = {p for module in self.activations.values() for p in module.parameters()}
         self.trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
-        self._groups = [
+        self._groups: list[list[Tensor]] = [
             [p for p in self.trained.values() if (p in own) == in_activation]
             for in_activation in (False, True)
         ]

@@ -1,0 +1,181 @@
+"""Time and peak memory of one training step, beside plain PyTorch: `python -m benchmarks.steps`.
+
+Each figure comes from a process of its own. It needs torch, Numba and NumPy, and no data.
+"""
+
+import argparse
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from benchmarks import peer_networks
+
+# Classes, image side and batch size as in the paper; then the batch on a CPU, where WRN and
+# DenseNet would take the peer up to a minute a step.
+TASKS = {
+    "resnet20": (10, 32, 128, 128),
+    "resnet32": (100, 32, 128, 128),
+    "resnet56": (100, 32, 128, 128),
+    "wrn16_8": (10, 32, 128, 16),
+    "densenet121": (200, 64, 64, 32),
+    "mobilenet_v3_small": (200, 64, 64, 64),
+}
+OURS = {
+    "relu": ("relu", {}),
+    "reca": ("reca", {}),
+    "reca_neuron": ("reca", {"granularity": "neuron"}),
+    "rrelu": ("rrelu", {"width": "full"}),
+}
+# A tuned peer has torch.compile, channels-last and bfloat16.
+ROWS = [*OURS, "peer_relu", "peer_reca", "peer_rrelu", "tuned_peer_reca", "tuned_peer_rrelu"]
+RATIOS = [
+    ("peer_reca", "reca", "seconds"),
+    ("tuned_peer_reca", "reca", "seconds"),
+    ("peer_relu", "relu", "seconds"),
+    ("reca", "relu", "seconds"),
+    ("reca_neuron", "relu", "seconds"),
+    ("peer_rrelu", "rrelu", "seconds"),
+    ("tuned_peer_rrelu", "rrelu", "seconds"),
+    ("reca", "relu", "memory"),
+    ("reca", "peer_reca", "memory"),
+]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The median step, and the peak of the whole process on a CPU or of torch's pool on a GPU."""
+
+    seconds: float
+    memory: int
+
+
+Train = Callable[[], object]
+
+
+@contextmanager
+def our_step(model: str, row: str, images: Tensor, labels: Tensor) -> Iterator[Train]:
+    # Imported here, so that they add nothing to the peer's memory.
+    from reca_search.activations.registry import configure
+    from reca_search.data.records import DataConfig, Dataset
+    from reca_search.models.registry import ModelConfig
+    from reca_search.training.graph import fastest
+    from reca_search.training.network import build_network
+    from reca_search.training.recipes import STANDARD
+    from reca_search.training.records import TrialConfig
+    from reca_search.training.step import Step
+
+    family, settings = OURS[row]
+    config = TrialConfig(configure(family, **settings), ModelConfig(model), STANDARD, seed=0)
+    classes, shape = tuple(map(str, range(TASKS[model][0]))), tuple(images.shape[1:])
+    dataset = Dataset(DataConfig("noise"), Path(), "", classes, shape, (), (), False, 0, 0, 0)
+    step = Step(build_network(config, dataset), config, images.device)
+    images = images.to(memory_format=torch.channels_last)
+    with fastest(step, config, (images, labels)) as train:
+        yield lambda: train(images, labels, 0.0)
+
+
+@contextmanager
+def peer_step(model: str, row: str, images: Tensor, labels: Tensor) -> Iterator[Train]:
+    torch.backends.cudnn.benchmark = True
+    tuned, activation = row.startswith("tuned"), peer_networks.ACTIVATIONS[row.split("_")[-1]]
+    network = peer_networks.build(model, TASKS[model][0], activation).to(images.device)
+    if tuned:
+        images = images.to(memory_format=torch.channels_last)
+        mode = "reduce-overhead" if images.is_cuda else None
+        network = torch.compile(network.to(memory_format=torch.channels_last), mode=mode)
+    # Without hardware for it, bfloat16 would only slow the peer down.
+    mixed = tuned and (images.is_cuda or torch.cpu._is_avx512_bf16_supported())
+    # At a learning rate of 0 both sides do all their work, and neither can diverge.
+    optimizer = torch.optim.SGD(network.parameters(), 0.0, 0.9, weight_decay=5e-4, nesterov=True)
+
+    def train() -> None:
+        optimizer.zero_grad()
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):
+            loss = torch.nn.functional.cross_entropy(network(images), labels)
+        loss.backward()
+        optimizer.step()
+
+    yield train
+
+
+def batch_size(model: str, options: argparse.Namespace) -> int:
+    return options.batch or TASKS[model][3 if options.device == "cpu" else 2]
+
+
+def measure(model: str, row: str, options: argparse.Namespace) -> Measurement:
+    torch.set_num_threads(options.threads)
+    torch.manual_seed(0)
+    if options.no_winograd:
+        from reca_search.models import winograd
+
+        winograd.pays = lambda x, weight: False
+    (classes, side, *_), batch = TASKS[model], batch_size(model, options)
+    images = torch.randn(batch, 3, side, side, device=options.device)
+    labels = torch.randint(classes, (batch,), device=options.device)
+    steps_per_timing = 20 if images.is_cuda else 1
+    timings: list[float] = []
+    with (our_step if row in OURS else peer_step)(model, row, images, labels) as train:
+        # The first timing includes compiling, and is left out.
+        while len(timings) < 3 or sum(timings[1:]) < options.seconds:
+            start = time.perf_counter()
+            for _ in range(steps_per_timing):
+                train()
+            if images.is_cuda:
+                torch.cuda.synchronize()
+            timings.append(time.perf_counter() - start)
+    if images.is_cuda:
+        memory = torch.cuda.max_memory_reserved()
+    else:
+        unit = 1 if sys.platform == "darwin" else 1024
+        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return Measurement(statistics.median(timings[1:]) / steps_per_timing, memory)
+
+
+def print_tables(results: dict[str, dict[str, Measurement]], options: argparse.Namespace) -> None:
+    def line(title: str, cells: list[str]) -> None:
+        print("| " + " | ".join([title, *cells]) + " |")
+
+    where = torch.cuda.get_device_name() if options.device == "cuda" else "CPU"
+    print(f"\n{where}, {options.threads} threads, torch {torch.__version__}\n")
+    line("", [f"{model}, batch {batch_size(model, options)}" for model in results])
+    line("---", ["---"] * len(results))
+    for row in options.rows:
+        found = [rows[row] for rows in results.values()]
+        line(row, [f"{m.seconds * 1e3:,.1f} ms, {m.memory / 1e9:.2f} GB" for m in found])
+    for over, under, field in RATIOS:
+        if over in options.rows and under in options.rows:
+            ratios = [getattr(r[over], field) / getattr(r[under], field) for r in results.values()]
+            line(f"{over} / {under}, {field}", [f"{ratio:.2f}" for ratio in ratios])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", choices=TASKS, default=[*TASKS])
+    add("--rows", nargs="+", choices=ROWS, default=[r for r in ROWS if not r.startswith("tuned")])
+    add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
+    add("--threads", type=int, default=torch.get_num_threads())
+    add("--batch", type=int, help="for every model, in place of its own")
+    add("--seconds", type=float, default=2.0, help="to time each row for, and at least two steps")
+    add("--no-winograd", action="store_true", help="give our side torch's own convolutions")
+    options = parser.parse_args()
+    results: dict[str, dict[str, Measurement]] = {model: {} for model in options.models}
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh_processes:
+        for model, rows in results.items():
+            for row in options.rows:
+                rows[row] = fresh_processes.submit(measure, model, row, options).result()
+                print(f"{model} {row}: {rows[row].seconds * 1e3:,.1f} ms", file=sys.stderr)
+    print_tables(results, options)
+
+
+if __name__ == "__main__":
+    main()
