@@ -86,7 +86,9 @@ def run(
     try:
         api.run(study, out, _overrides(assignments), overwrite=overwrite)
     except KeyboardInterrupt:
-        typer.echo(f"Interrupted. Run it again{' without --overwrite' * overwrite} to resume.", err=True)
+        typer.echo(
+            f"Interrupted. Run it again{' without --overwrite' * overwrite} to resume.", err=True
+        )
         raise
 
 

@@ -17,6 +17,7 @@ class Source:
     layout: Literal["digits", "idx", "cifar", "folders"]
     side: int  # of its square images
     mirror: bool  # whether an image keeps its class when flipped
+    counts: tuple[int, int, int]  # classes, training and test images
     folder: str = ""  # where its files lie once downloaded and unpacked
     downloads: Mapping[str, str] = field(default_factory=dict)  # address: MD5
     classes: tuple[str, ...] = ()  # where the files do not name them
@@ -35,12 +36,13 @@ _TORONTO = "https://www.cs.toronto.edu/~kriz"
 SOURCES = {
     source.name: source
     for source in (
-        Source("digits", "digits", 8, mirror=False, classes=_DIGITS),
+        Source("digits", "digits", 8, mirror=False, counts=(10, 1797, 0), classes=_DIGITS),
         Source(
             "mnist",
             "idx",
             28,
             mirror=False,
+            counts=(10, 60_000, 10_000),
             folder="MNIST/raw",
             downloads=_idx_downloads(
                 "https://ossci-datasets.s3.amazonaws.com/mnist",
@@ -56,6 +58,7 @@ SOURCES = {
             "idx",
             28,
             mirror=True,
+            counts=(10, 60_000, 10_000),
             folder="FashionMNIST/raw",
             downloads=_idx_downloads(
                 "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
@@ -71,6 +74,7 @@ SOURCES = {
             "cifar",
             32,
             mirror=True,
+            counts=(10, 50_000, 10_000),
             folder="cifar-10-batches-py",
             downloads={f"{_TORONTO}/cifar-10-python.tar.gz": "c58f30108f718f92721af3b95e74349a"},
         ),
@@ -79,6 +83,7 @@ SOURCES = {
             "cifar",
             32,
             mirror=True,
+            counts=(100, 50_000, 10_000),
             folder="cifar-100-python",
             downloads={f"{_TORONTO}/cifar-100-python.tar.gz": "eb9058c3a382ffc7106e4002c42a8d85"},
         ),
@@ -87,6 +92,7 @@ SOURCES = {
             "folders",
             64,
             mirror=True,
+            counts=(200, 100_000, 10_000),
             folder="tiny-imagenet-200",
             downloads={
                 "http://cs231n.stanford.edu/tiny-imagenet-200.zip": (

@@ -12,6 +12,18 @@ from reca_search.errors import InputError
 from reca_search.settings import match
 
 
+def needs_download(dataset: str) -> bool:
+    """Whether `dataset` is a registered name whose files are not on this machine."""
+    source = SOURCES.get(dataset)
+    if source is None or not source.downloads:
+        return False
+    return not (_archive(source, _places(source)) or _unpacked(source, _places(source)))
+
+
+def _places(source: Source) -> list[Path]:
+    return [data_root() / source.name, data_root()]
+
+
 def find_origin(dataset: str, progress: Progress) -> Origin:
     """The files of a name or an absolute folder. A named set is downloaded if it is nowhere."""
     if Path(dataset).is_absolute():
@@ -21,8 +33,7 @@ def find_origin(dataset: str, progress: Progress) -> Origin:
     source = SOURCES[match(dataset, SOURCES, "data set")]
     if source.layout == "digits":
         return read_digits(source)
-    own = data_root() / source.name
-    places = [own, data_root()]
+    places = _places(source)
     if origin := _unpacked(source, places):
         return origin
 
@@ -31,7 +42,7 @@ def find_origin(dataset: str, progress: Progress) -> Origin:
     with writing_to(store, progress):
         archive = _archive(source, places)
         if archive is None:
-            download(source, own, progress)
+            download(source, places[0], progress)
             archive = _archive(source, places)
         if archive:
             places = [store / version_of([archive])]

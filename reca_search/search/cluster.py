@@ -58,6 +58,8 @@ def _session(ray: Any, **options: Any) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.callback(logger.setLevel, logger.level)
+        # Ray prints its own account of a worker's death, whatever `log_to_driver` says.
+        stack.enter_context(mock.patch("ray._private.worker._worker_logs_enabled", False))
         on_term = signal.getsignal(signal.SIGTERM)
         stack.callback(ray.shutdown)
         try:

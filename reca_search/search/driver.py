@@ -5,14 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import optuna
 from rich.console import Console
 
-from reca_search.analysis.report import write_report
-from reca_search.analysis.results import Results, load
-from reca_search.analysis.terminal import print_summary
 from reca_search.data.prepare import prepare
 from reca_search.data.records import Dataset
 from reca_search.errors import StudyError
@@ -21,13 +18,16 @@ from reca_search.search.agenda import Agenda
 from reca_search.search.progress import Progress
 from reca_search.search.sampler import Sampler
 from reca_search.search.storage import Storage
-from reca_search.search.trials import Search, carried_over, require_a_trial_each
+from reca_search.search.trials import Search, carried_over
 from reca_search.study import code, opening, resources
 from reca_search.study.config import Range, Study
 from reca_search.study.folder import StudyFolder
 from reca_search.study.records import DataSummary, Environment, Manifest
 from reca_search.study.resources import Plan
-from reca_search.study.space import allot, contenders, searched
+from reca_search.study.space import contenders, searched
+
+if TYPE_CHECKING:
+    from reca_search.analysis.results import Results
 
 _RECORDED = ("reca-search", "torch", "numba", "numpy", "optuna", "ray")
 
@@ -68,11 +68,6 @@ def _manifest(study: Study, dataset: Dataset, plan: Plan, folder: StudyFolder) -
     )
 
 
-def most_at_once(study: Study) -> int:
-    """The most runs that the study could keep busy."""
-    return max(sum(allot(study).values()), sum(forecast.final_runs(study).values()))
-
-
 def _work(agenda: Agenda, dataset: Dataset, files: Mapping[str, bytes]) -> None:
     from reca_search.search.scheduling import work_through
     from reca_search.search.supplies import Supplies
@@ -91,7 +86,7 @@ def _train(study: Study, folder: StudyFolder, overwrite: bool, progress: Progres
         for note in dataset.notes:
             progress.note(note)
         trial_bytes = preflight.most_bytes(study, dataset)
-        plan = resources.plan(study.resources, nodes, trial_bytes, most_at_once(study))
+        plan = resources.plan(study.resources, nodes, trial_bytes, forecast.most_at_once(study))
         files = code.collect(study)
 
         stored = (
@@ -99,7 +94,7 @@ def _train(study: Study, folder: StudyFolder, overwrite: bool, progress: Progres
         )
         trials = carried_over(study, stored)
         sampler = Sampler(study, trials)
-        require_a_trial_each(study, len(trials), sampler.untried())
+        preflight.require_a_trial_each(study, len(trials), sampler.untried())
         if not trials:
             opening.clear(folder)
         opening.record(folder, study, _manifest(study, dataset, plan, folder), files)
@@ -119,11 +114,25 @@ def _train(study: Study, folder: StudyFolder, overwrite: bool, progress: Progres
         return agenda
 
 
-def run_study(study: Study, out: Path | None, overwrite: bool, console: Console) -> Results:
+def _report(folder: StudyFolder, console: Console) -> "Results":
+    # Imported only now, so that the first epoch does not wait for matplotlib.
+    from reca_search.analysis.report import write_report
+    from reca_search.analysis.results import load
+    from reca_search.analysis.terminal import print_summary
+
+    results = load(folder.path)
+    write_report(results)
+    print_summary(results, console)
+    return results
+
+
+def run_study(study: Study, out: Path | None, overwrite: bool, console: Console) -> "Results":
     """Run, resume or extend `study`, and print what it found."""
     progress = Progress(study, console)
-    require_a_trial_each(study, 0, [each.label for each in contenders(study)])
-    with opening.locked(out or opening.default_folder(study)) as folder, _quiet_optuna():
+    preflight.require_a_trial_each(study, 0, [each.label for each in contenders(study)])
+    # Absolute, since workers read checkpoints from another working directory.
+    path = (out or opening.default_folder(study)).absolute()
+    with opening.locked(path) as folder, _quiet_optuna():
         agenda = _train(study, folder, overwrite, progress)
         trials = agenda.search.trials
         if len(trials) < study.search.trials:
@@ -131,11 +140,9 @@ def run_study(study: Study, out: Path | None, overwrite: bool, console: Console)
                 "The time budget is spent" if agenda.search.out_of_time else "The space is used up"
             )
             progress.note(f"{why} after {len(trials)} of {study.search.trials} trials.")
-        results = load(folder.path)
-        write_report(results)
+        results = _report(folder, console)
     if not any(trial.state == "COMPLETE" for trial in trials):
         raise StudyError(f"no trial finished; the last one ended with: {trials[-1].reason}")
-    print_summary(results, console)
     if agenda.failed_finals:
         first = next(iter(agenda.failed_finals.values()))
         raise StudyError(f"the finals are not complete: {first}. The same command tries again")

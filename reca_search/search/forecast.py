@@ -29,6 +29,11 @@ def final_runs(study: Study) -> dict[str, int]:
     }
 
 
+def most_at_once(study: Study) -> int:
+    """The most runs that the study could keep busy."""
+    return max(sum(allot(study).values()), sum(final_runs(study).values()))
+
+
 def duration(seconds: float) -> str:
     """A length of time, to the precision that an estimate deserves."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):

@@ -1,6 +1,6 @@
-"""Builds a study's largest networks before anything trains, to refuse what cannot run."""
+"""Refuses, before anything trains, a study that could not run to its end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from reca_search.data.records import Dataset
@@ -24,7 +24,9 @@ def _largest(model: str, name: str, domain: Domain, default: Scalar) -> Scalar:
     return next((each for each in _LARGEST if each in domain), usual(name, domain, default))
 
 
-def _largest_configs(study: Study, contender: Contender) -> Iterator[TrialConfig]:
+def largest_configs(contender: Contender) -> Iterator[TrialConfig]:
+    """The contender's configuration that needs the most memory, on each model."""
+    study = contender.study
     for model in study.models:
         yield located(contender.draw(partial(_largest, model.label)), study.files.__getitem__)
 
@@ -35,9 +37,18 @@ def most_bytes(study: Study, dataset: Dataset) -> int:
 
     most = 0
     for contender in contenders(study):
-        for config in _largest_configs(study, contender):
+        for config in largest_configs(contender):
             try:
                 most = max(most, footprint(config, dataset).bytes)
             except InputError as error:
                 raise InputError(f"{contender.label} cannot be built: {error}") from None
     return most
+
+
+def require_a_trial_each(study: Study, stored: int, untried: Sequence[str]) -> None:
+    """Refuse a budget that would leave a family or a baseline out."""
+    if untried and study.search.trials < stored + len(untried):
+        raise InputError(
+            f"search.trials is {study.search.trials}, too few to give a trial to each of "
+            f"{', '.join(untried)}; it must be at least {stored + len(untried)}"
+        )

@@ -28,6 +28,8 @@ from reca_search.study.records import Trial
 from reca_search.study.trials import LOCK_WAIT_SECONDS, attributes
 
 METRIC = "validation top-1"
+# The dashboard has room for six user attributes. The others are stored as system attributes.
+SHOWN = {"contender", "role", "parameters", "flops", "seconds", "reason"}
 
 
 def connect(path: Path) -> optuna.storages.RDBStorage:
@@ -141,12 +143,14 @@ class Storage:
     def add(self, trial: Trial) -> None:
         """Store the next trial, in any state, in one transaction."""
         scored = trial.state in ("COMPLETE", "PRUNED") and trial.curve and not trial.diverged
+        stored = attributes(trial).items()
         template = optuna.trial.create_trial(
             state=TrialState[trial.state],
             value=trial.curve[-1] if scored else None,
             params=dict(trial.params),
             distributions={name: self.distributions[name] for name in trial.params},
-            user_attrs=attributes(trial),
+            user_attrs={name: value for name, value in stored if name in SHOWN},
+            system_attrs={name: value for name, value in stored if name not in SHOWN},
             intermediate_values=dict(enumerate(trial.curve, start=1)),
         )
         template.datetime_start = template.datetime_start or datetime.now()
@@ -163,8 +167,12 @@ class Storage:
         with self._writing():
             key = self._key(trial.number)
             for name, value in attributes(trial).items():
-                if name not in stored or stored[name] != value:
+                if name in stored and stored[name] == value:
+                    continue
+                if name in SHOWN:
                     self._storage.set_trial_user_attr(key, name, value)
+                else:
+                    self._storage.set_trial_system_attr(key, name, value)
             if trial.state != "RUNNING":
                 scored = trial.state != "FAIL" and not trial.diverged
                 values = trial.curve[-1:] if scored else None

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reca_search.errors import InputError
 from reca_search.search import asha
 from reca_search.search.jobs import Job, Report
 from reca_search.search.sampler import Sampler
@@ -28,15 +27,6 @@ def carried_over(study: Study, stored: Sequence[Trial]) -> list[Trial]:
             replace(trial, state="RUNNING", reason="") if trial.state == "FAIL" else trial
         )
     return trials
-
-
-def require_a_trial_each(study: Study, stored: int, untried: Sequence[str]) -> None:
-    """Refuse a budget that would leave a family or a baseline out."""
-    if untried and study.search.trials < stored + len(untried):
-        raise InputError(
-            f"search.trials is {study.search.trials}, too few to give a trial to each of "
-            f"{', '.join(untried)}; it must be at least {stored + len(untried)}"
-        )
 
 
 class Search:

@@ -12,6 +12,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from reca_search.errors import InputError
 from reca_search.study.folder import adapter
 from reca_search.study.records import Trial
@@ -21,7 +23,7 @@ LOCK_WAIT_SECONDS = 120
 
 
 def attributes(trial: Trial) -> dict[str, Any]:
-    """What Optuna's own fields cannot hold, as user attributes, which its dashboard shows."""
+    """What Optuna's own fields cannot hold."""
     return {
         "contender": trial.contender,
         "role": trial.role,
@@ -63,7 +65,8 @@ def read_trials(database: Path) -> list[Trial]:
             ):
                 params[key][name] = _external(value, json.loads(distribution))
             for key, name, value in select(
-                "SELECT trial_id, key, value_json FROM trial_user_attributes"
+                "SELECT trial_id, key, value_json FROM trial_user_attributes UNION ALL"
+                " SELECT trial_id, key, value_json FROM trial_system_attributes"
             ):
                 attrs[key][name] = json.loads(value)
     except sqlite3.DatabaseError as error:
@@ -76,4 +79,7 @@ def read_trials(database: Path) -> list[Trial]:
         record: Trial = adapter(Trial).validate_python({**stored, **fields, "cost": cost})
         return record
 
-    return [trial(*row) for row in states]
+    try:
+        return [trial(*row) for row in states]
+    except ValidationError:
+        raise InputError(f"{database} holds a trial that reca-search did not write") from None

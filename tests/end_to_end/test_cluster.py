@@ -1,0 +1,75 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import reca_search
+from reca_search.search import cluster
+from reca_search.study.folder import StudyFolder
+from tests.end_to_end.commands import PATIENCE, ROOT, TINY, trials_in
+
+STUDY = """
+data: {dataset: digits, per_class: 60}
+model: my_model.py:build
+training: {epochs: 40, batch_size: 32}
+space: {reca: {beta: {low: 0, high: 2}}}
+search: {trials: 4, grace_epochs: 99}
+"""
+
+
+def on_a_cluster(scenario, tail, folder):
+    shutil.copy(ROOT / "examples/own_code/my_model.py", folder)
+    (folder / "tiny.yaml").write_text(STUDY + tail)
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
+        program = [sys.executable, Path(__file__).with_name("two_nodes.py"), scenario]
+        environment = os.environ | {"RAY_TMPDIR": short}
+        done = subprocess.run(
+            program, cwd=folder, env=environment, capture_output=True, text=True, timeout=PATIENCE
+        )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads((folder / "found.json").read_text()), done.stdout
+
+
+def test_a_study_finishes_although_a_node_is_removed_mid_trial(tmp_path):
+    tail = "finals: {seeds: 1}\nresources: {checkpoint_seconds: 0}"
+    found, printed = on_a_cluster("removal", tail, tmp_path)
+    trials = trials_in(tmp_path / "out")
+    assert [(t.state, len(t.curve)) for t in trials] == [("COMPLETE", 40)] * 4
+    assert f"trial {found['caught']} " in next(x for x in printed.splitlines() if "died" in x)
+    assert trials[found["caught"]].worker == f"node {found['nodes'][0]}"
+    folder = StudyFolder(tmp_path / "out")
+    assert folder.missing(folder.read_rounds()[-1]) == []
+    for node in ("first", "second"):
+        copies = Counter(path.name for path in (tmp_path / node).rglob("*"))
+        assert (copies["images.u8"], copies["my_model.py"]) == (1, 1)
+
+
+def test_trials_are_placed_on_each_card_as_stated(tmp_path):
+    _, printed = on_a_cluster("cards", "finals: {seeds: 0}", tmp_path)
+    assert "4 trial(s) at once on cuda, 2 per GPU" in printed
+    cards = Counter(trial.worker.split(", ")[1] for trial in trials_in(tmp_path / "out"))
+    assert cards == {"GPU 0": 2, "GPU 1": 2}
+
+
+def test_an_address_with_no_cluster_is_refused(tmp_path):
+    (tmp_path / "tiny.yaml").write_text(TINY)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))  # held, but not listening
+        address = f"127.0.0.1:{ours.getsockname()[1]}"
+        with pytest.raises(reca_search.InputError, match=f"no Ray cluster at {address}"):
+            reca_search.run(tmp_path / "tiny.yaml", tmp_path / "o", {"resources.address": address})
+
+
+def test_a_ray_that_cannot_be_contained_is_not_started(monkeypatch):
+    with cluster.contained():
+        from ray._private.node import Node
+    monkeypatch.delattr(Node, "start_api_server")
+    with pytest.raises(reca_search.StudyError, match="cannot be kept"), cluster.contained():
+        pass
