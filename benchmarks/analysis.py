@@ -19,7 +19,7 @@ from rich.table import Table
 from reca_search.analysis.results import load
 from tests.analysis import simulated
 
-STUDIES = 20_000
+STUDIES = 10_000
 LOOKS = (5, 10, 15, 20)
 
 
@@ -82,7 +82,7 @@ def importance() -> Table:
 
 
 def verdict() -> Table:
-    table = Table("SDs, reference first", "Shared SD", "False, 1 look", "False, 4 looks", "Power")
+    table = Table("SDs, reference first", "Shared SD", "False claims, 4 looks", "Power")
     table.title = f"{STUDIES:,} studies each; the gain is twice the SD between seeds"
     for spreads, shared in (
         ((1, 1, 1, 1), 0),
@@ -92,7 +92,6 @@ def verdict() -> Table:
         ((1, 0.5, 2, 4), 0),
         ((2, 1, 1, 1), 0),
         ((3, 1, 1, 1), 0),
-        ((3, 1, 1, 1), 3),
         ((3, 1, 1, 1, 1, 1), 0),
     ):
         null = simulated.simulated_finals(STUDIES, spreads, shared=shared, seeds=LOOKS[-1])
@@ -100,7 +99,6 @@ def verdict() -> Table:
         table.add_row(
             ", ".join(map(str, spreads)),
             str(shared),
-            f"{simulated.false_alarms(null):.1%}",
             f"{simulated.false_alarms(null, LOOKS):.1%}",
             f"{simulated.power(simulated.simulated_finals(STUDIES, spreads, gain, shared)):.1%}",
         )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from reca_search.analysis.ranking import cost_columns, describe
 from reca_search.study.folder import StudyFolder
 from reca_search.study.records import DataSummary, Finalist, Run, Trial
+from reca_search.training.records import Cost
 
 COLUMNS = [
     *("finalist", "contender", "role", "trial", "test_top1", "test_top1_sd", "test_top5"),
@@ -26,6 +27,10 @@ class Standing:
     runs: tuple[Run, ...]
     top1: NDArray[np.float64]
     top5: NDArray[np.float64]
+
+    @property
+    def cost(self) -> Cost | None:
+        return next((run.cost for run in self.runs if run.cost), None)
 
 
 def _settings(finalist: Finalist, trial: Trial) -> str:
@@ -58,7 +63,7 @@ class Finals:
                 "test_top5": each.top5.mean(),
                 "seeds": len(each.runs),
                 "diverged_seeds": sum(run.diverged for run in each.runs),
-                **cost_columns(next((run.cost for run in each.runs if run.cost), None)),
+                **cost_columns(each.cost),
                 # The median leaves out the epoch in which a worker compiles its step.
                 "seconds_per_epoch": pd.Series(
                     [epoch.seconds for run in each.runs for epoch in run.history], dtype=float

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from itertools import zip_longest
 
 import pandas as pd
 
-from reca_search.analysis.tables import MISSING, SYMBOLS, Table
+from reca_search.analysis.tables import MISSING, SETTINGS, SYMBOLS, Table
 
 _LATEX = str.maketrans(
     {
@@ -55,22 +56,32 @@ def markdown(table: Table) -> str:
 
 
 def latex(table: Table) -> str:
-    """A captioned table for the booktabs package."""
+    """A captioned table for the booktabs package. A row's settings go on a line beneath it."""
+
+    def escaped(text: str) -> str:
+        return re.sub(r"(?<!\S)-(?=\d)", "$-$", text.translate(_LATEX))
 
     def line(cells: Iterable[str]) -> str:
-        text = " & ".join(cell.translate(_LATEX) for cell in cells)
-        return re.sub(r"(?<!\S)-(?=\d)", "$-$", text) + r" \\"
+        return " & ".join(map(escaped, cells)) + r" \\"
 
+    settings = next((column.cells for column in table.columns if column.heading == SETTINGS), [])
+    table = table.without(SETTINGS)
+    body = []
+    for row, setting in zip_longest(table.rows, settings):
+        body.append(line(row))
+        if setting:
+            text = rf"\quad\footnotesize {escaped(setting)}"
+            body.append(rf"\multicolumn{{{len(row)}}}{{l}}{{{text}}} \\")
     return "\n".join(
         [
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{table.title.translate(_LATEX)}}}",
+            rf"\caption{{{escaped(table.title)}}}",
             rf"\begin{{tabular}}{{{''.join('r' if c.numeric else 'l' for c in table.columns)}}}",
             r"\toprule",
             line(column.heading for column in table.columns),
             r"\midrule",
-            *map(line, table.rows),
+            *body,
             r"\bottomrule",
             r"\end{tabular}",
             r"\end{table}",

@@ -19,8 +19,10 @@ Array = NDArray[np.float64]
 ERROR_RATE = 0.05
 FIRST_LOOK = 0.95  # with less, five seeds would too often miss a gain of twice their SD
 PAIRED_PORTION = 0.5  # the paired test is a second chance, so it is stricter
+REFERENCE_EXPONENT = 0.4  # 1 would be Bonferroni's correction, which costs too much power
 SCARCE_FREEDOM = 16  # up to here, a pair's own variance is too rough to overrule the pooled one
-SPREADS_DIFFER = 0.005  # the level of Bartlett's test
+SPREADS_DIFFER = 0.001  # the level of Bartlett's test
+SPLIT_PORTION = 0.5  # finalists that are grouped by their variances look quieter than they are
 POWER = 0.8
 MOST_SEEDS = 100
 
@@ -146,7 +148,10 @@ def compare(
     seeds = len(reference)
     variances = np.maximum(scores.var(1, ddof=1), step**2 / 2)
     contrasts = {}
-    for group in _groups(variances, seeds):
+    groups = _groups(variances, seeds)
+    if len(groups) > 1:
+        weight *= SPLIT_PORTION
+    for group in groups:
         count, portion = len(group), weight * len(group) / len(candidates)
         rows = scores[[0, *group]]
         # What is left of the variance once each seed's shared effect is taken out.
@@ -167,7 +172,7 @@ def compare(
                     # Pooling hides one noisy finalist: the gain must exceed each one's own noise.
                     Noise(variances[row] ** 0.5, 1, 1, portion),
                     # The reference's luck enters every test, so its guard tightens with them.
-                    Noise(variances[0] ** 0.5, 1, 1, portion / count ** (1 / 3)),
+                    Noise(variances[0] ** 0.5, 1, 1, portion / count**REFERENCE_EXPONENT),
                 ),
             )
     return [contrasts[row] for row in sorted(contrasts)]

@@ -9,6 +9,7 @@ import pandas as pd
 from reca_search.analysis.results import Results
 
 MISSING = "–"
+SETTINGS = "Settings"  # the one column that is too wide for a terminal or a printed page
 SYMBOLS = {"alpha": "α", "beta": "β", "delta": "δ"}
 TOP_TRIALS = 10
 
@@ -30,6 +31,9 @@ class Table:
     @property
     def rows(self) -> list[tuple[str, ...]]:
         return list(zip(*(column.cells for column in self.columns), strict=True))
+
+    def without(self, *headings: str) -> "Table":
+        return Table(self.title, [c for c in self.columns if c.heading not in headings])
 
 
 def symbol(parameter: str) -> str:
@@ -53,7 +57,7 @@ def _signed(fraction: float) -> str:
 
 
 def _figure(value: float) -> str:
-    return f"{value:z.3f}"
+    return f"{value:z.4f}"
 
 
 def _text(heading: str, values: pd.Series) -> Column:
@@ -82,7 +86,7 @@ def _costs(frame: pd.DataFrame) -> list[Column]:
 
 
 def _settings(frame: pd.DataFrame) -> list[Column]:
-    return [_text("Settings", frame["settings"])] if any(frame["settings"]) else []
+    return [_text(SETTINGS, frame["settings"])] if any(frame["settings"]) else []
 
 
 def verdict(results: Results) -> Table:

@@ -12,18 +12,18 @@ from reca_search.analysis.verdict import sentence
 STYLES = {"better": "bold green", "worse": "bold red", "unclear": "bold"}
 
 
-def _print_table(console: Console, table: tables.Table, omit: tuple[str, ...] = ()) -> None:
+def _print_table(console: Console, table: tables.Table) -> None:
     if not table.rows:
         return
-    columns = [column for column in table.columns if column.heading not in omit]
-    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
-    grid.padding = (0, 1, 0, 0)
-    for column in columns:
+    grid = rich.table.Table(
+        box=rich.box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False
+    )
+    for column in table.columns:
         grid.add_column(
             column.heading, justify="right" if column.numeric else "left", overflow="fold"
         )
     # As `Text`, a name such as [red] is not taken for markup.
-    for row in zip(*(column.cells for column in columns), strict=True):
+    for row in table.rows:
         grid.add_row(*map(Text, row))
     console.print(Text(f"\n{table.title}", "bold"), grid)
 
@@ -37,13 +37,13 @@ def print_summary(results: Results, console: Console) -> None:
         console.print(Text(note))
 
     # The settings go on lines of their own: in 80 columns they do not fit beside the figures.
-    _print_table(console, tables.finals(results), omit=("Settings",))
-    _print_table(console, tables.best_per_family(results), omit=("Settings", "Role"))
+    _print_table(console, tables.finals(results).without(tables.SETTINGS))
+    _print_table(console, tables.best_per_family(results).without(tables.SETTINGS, "Role"))
     for row in results.best_per_family().itertuples():
         if row.settings:
             console.print(Text(f"{row.contender}, trial {row.trial}: {row.settings}"))
     if results.best is None:
-        _print_table(console, tables.mishaps(results), omit=("Settings",))
+        _print_table(console, tables.mishaps(results).without(tables.SETTINGS))
 
     _print_table(console, tables.importance(results))
     if results.effects.note:

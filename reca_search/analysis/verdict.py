@@ -12,6 +12,7 @@ from reca_search.analysis.records import Comparison
 from reca_search.analysis.significance import ERROR_RATE, MOST_SEEDS, compare
 
 CONFIDENCE = f"{1 - ERROR_RATE:.0%}"
+LARGER = 1.1  # from this ratio on, a winner's size is pointed out
 
 
 def _points(*fractions: float) -> list[str]:
@@ -90,6 +91,24 @@ def _notes(finals: Finals) -> Iterable[str]:
         yield f"This is look {finals.look} at the finals; the intervals are wider to allow for it."
 
 
+def _size_notes(finals: Finals, comparisons: list[Comparison]) -> Iterable[str]:
+    costs = {standing.finalist.name: standing.cost for standing in finals.standings}
+    for each in comparisons:
+        own, theirs = costs[each.candidate], costs[each.baseline]
+        if each.outcome != "better" or not own or not theirs:
+            continue
+        for what, size, other in (
+            ("parameters", own.folded_parameters, theirs.folded_parameters),
+            ("FLOPs", own.flops, theirs.flops),
+        ):
+            if size > LARGER * other > 0:
+                yield (
+                    f"{each.candidate} has {size / other:.1f} times the {what} of "
+                    f"{each.baseline}, which may be why it wins."
+                )
+                break
+
+
 def reach_verdict(finals: Finals, test_size: int) -> Verdict:
     """Test each candidate against the reference baseline on its model."""
     if obstacle := _obstacle(finals):
@@ -123,4 +142,5 @@ def reach_verdict(finals: Finals, test_size: int) -> Verdict:
             for each, contrast in zip(group, contrasts, strict=True)
         ]
     order = [each.finalist.name for each in tested]
-    return Verdict(sorted(comparisons, key=lambda c: order.index(c.candidate)), _notes(finals))
+    comparisons.sort(key=lambda each: order.index(each.candidate))
+    return Verdict(comparisons, [*_size_notes(finals, comparisons), *_notes(finals)])

@@ -34,6 +34,14 @@ def test_latex_keeps_markup_as_text():
     assert r"\caption{Top-1 in \%}" in text
 
 
+def test_latex_puts_the_settings_beneath_their_row():
+    wide = Table("", [*table("reca").columns, Column("Settings", ["learning_rate=0.1"], False)])
+    assert formats.latex(wide).splitlines()[7:9] == [
+        r"reca & $-$0.50 \\",
+        r"\multicolumn{2}{l}{\quad\footnotesize learning\_rate=0.1} \\",
+    ]
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.text("a\\|&%{}[]_$#^~ ", max_size=12))
 def test_no_name_adds_a_column_or_a_command(name):

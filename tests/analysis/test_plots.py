@@ -63,7 +63,7 @@ def test_figure_1_draws_equation_1():
 def test_figure_2_draws_the_slopes_of_figure_1(family):
     span = (0.1, 3)
     x, y = activation.shape(family, span=span).axes[0].lines[0].get_xydata().T
-    for axes in activation.derivatives(family, span=span).axes:
+    for axes in activation.derivatives(family, span=span).axes[:2]:
         slope, y = np.gradient(y, x, edge_order=2), axes.lines[0].get_ydata()
         assert y == pytest.approx(slope, abs=1e-3)
 

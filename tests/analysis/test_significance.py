@@ -8,7 +8,7 @@ from reca_search.analysis.significance import compare, critical_value, dunnett_t
 from tests.analysis.simulated import false_alarms, power, simulated_finals
 
 STEP = 1e-4
-# 5% and two standard errors of a rate from 2,000 studies, rounded up for the worst spreads.
+# 5%, and three standard errors of a rate from 2,000 studies.
 ABOUT_FIVE_PERCENT = 0.065
 
 

@@ -8,7 +8,7 @@ from reca_search.analysis.records import Comparison
 from reca_search.analysis.results import load
 from reca_search.analysis.verdict import sentence
 from reca_search.models.registry import ModelConfig
-from tests.analysis.simulated import trial, write_finals, write_study
+from tests.analysis.simulated import COST, trial, write_finals, write_study
 
 RELU = [0.700, 0.704, 0.698, 0.702, 0.696]
 RECA = [0.715, 0.724, 0.718, 0.722, 0.721]
@@ -75,6 +75,14 @@ def test_one_seed_gives_a_ranking_but_no_test(folder):
     assert list(results.final_ranking()["finalist"]) == ["reca", "relu"]
     assert results.verdict == []
     assert "one seed" in str(results.verdict)
+
+
+def test_a_winner_that_is_much_larger_is_pointed_out(folder):
+    finals = write_finals(folder, {"relu": RELU, "reca": RECA})
+    assert load(folder.path).verdict.notes == []
+    run = folder.final(finals.finalists[1], finals.seeds[0])
+    run.write(replace(run.read(), cost=replace(COST, parameters=4000, folded_parameters=2000)))
+    assert "reca has 2.0 times the parameters of relu" in str(load(folder.path).verdict)
 
 
 def test_a_tie_goes_to_the_baseline(folder):

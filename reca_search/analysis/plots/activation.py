@@ -44,11 +44,11 @@ def _derivatives(name: str, settings: Mapping[str, Scalar], x: Tensor, order: in
 def _curves(
     name: str, settings: Mapping[str, Scalar], swept: Sweep, x: Tensor, order: int
 ) -> list[Curves]:
-    """For each swept key, a curve for each value; with nothing swept, one for each output."""
+    """For each swept key, a curve for each value. With nothing swept, each output alone."""
     if not swept:
         outputs = _derivatives(name, settings, x, order)
         labels = [f"output {i}" for i in range(1, len(outputs) + 1)] if len(outputs) > 1 else [name]
-        return [dict(zip(labels, outputs, strict=True))]
+        return [{label: output} for label, output in zip(labels, outputs, strict=True)]
     groups = []
     for key, values in swept.items():
         keys = (key,) if isinstance(key, str) else key
@@ -84,7 +84,7 @@ def shape(
     """Figure 1: the function, in one panel for each setting in `sweep`."""
     x = _inputs(span)
     groups = _curves(name, settings, sweep or {}, x, 0)
-    chart, grid = panels(len(groups), height=3.6, sharey=True)
+    chart, grid = panels(len(groups), columns=4, height=3.2, sharey=True)
     for axes, curves in zip(grid, groups, strict=True):
         _draw(axes, x, curves, 0, bool(sweep))
         axes.legend(frameon=False, fontsize=9)
@@ -97,7 +97,7 @@ def derivatives(
     """Figure 2: the first and the second derivative, in one row for each setting in `sweep`."""
     x = _inputs(span)
     groups = _curves(name, settings, sweep or {}, x, 2)
-    chart, grid = panels(2 * len(groups), columns=2, height=3.6)
+    chart, grid = panels(2 * len(groups), columns=2, height=3.2)
     for first, second, curves in zip(grid[::2], grid[1::2], groups, strict=True):
         _draw(first, x, curves, 1, bool(sweep))
         _draw(second, x, curves, 2, bool(sweep))

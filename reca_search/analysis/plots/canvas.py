@@ -14,6 +14,7 @@ from reca_search.errors import InputError
 from reca_search.study.records import Manifest
 
 WIDTH = 9.0
+LEGEND_WIDTH = 125
 INK = "#333333"
 # Okabe and Ito's colours, without their yellow, which is faint on white; then three of Paul Tol's.
 COLOURS = (
@@ -68,6 +69,7 @@ def panels(
     for axes in grid[:count]:
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize=9)
+        axes.ticklabel_format(useOffset=False)
         axes.locator_params(nbins=5)
         axes.grid(color="#e8e8e8", linewidth=0.6)
         axes.set_axisbelow(True)
@@ -87,7 +89,8 @@ def legend(chart: Chart, shown: dict[str, Look], extra: Sequence[Line2D] = ()) -
         *extra,
     ]
     labels = [*map(plain, shown), *(str(line.get_label()) for line in extra)]
-    columns = max(1, min(len(labels), 90 // (max(map(len, labels)) + 5)))
+    widths = [len(label) + 8 for label in labels]  # in characters, with the mark and the gap
+    columns = len(labels) if sum(widths) <= LEGEND_WIDTH else max(1, LEGEND_WIDTH // max(widths))
     chart.legend(
         handles, labels, loc="outside upper center", ncols=columns, frameon=False, fontsize=9
     )

@@ -27,7 +27,7 @@ def finals(held: Finals, verdict: Verdict, looks: Mapping[str, Look]) -> Chart:
                 axes.hlines(row, 100 * each.low, 100 * each.high, look.colour, lw=2)
                 axes.plot(100 * each.difference, row, look.marker, color=look.colour)
             else:
-                note = "reference" if name in references else "not tested"
+                note = "reference" if name in references else f"{standing.finalist.role}, untested"
                 axes.annotate(
                     note, (0, row), (5, 0), textcoords="offset points", va="center", color="grey"
                 ).set_fontsize(9)

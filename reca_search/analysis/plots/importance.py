@@ -47,9 +47,10 @@ def effects(
             x = active[name].map(levels.index) + random.uniform(-0.15, 0.15, len(active))
             places = np.arange(len(levels))
             axes.hlines(trend.to_numpy(), places - 0.3, places + 0.3, INK, lw=1.5, zorder=3)
-            axes.set_xticks(places, map(plain, levels))
+            labels = [plain(level).replace(" ", "\n", 1) for level in levels]
+            axes.set_xticks(places, labels)
             axes.set_xlim(-0.5, len(levels) - 0.5)
-            if len(levels) * max(len(str(level)) for level in levels) > 28:
+            if len(levels) * max(len(word) for label in labels for word in label.split()) > 42:
                 axes.tick_params("x", labelrotation=30, labelrotation_mode="xtick")
         for contender, own in active.groupby("activation", sort=False):
             scatter(axes, x[own.index], own["score"], looks[contender])

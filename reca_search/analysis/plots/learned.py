@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from reca_search.analysis.learned import Learned
 from reca_search.analysis.plots.canvas import Chart, Look, NothingToPlot, counted, panels, plain
@@ -83,7 +83,8 @@ def maps(network: Learned, most: int = 5) -> Chart:
             drawn = axes.imshow(image, norm=scale, interpolation="none")
             axes.set(xticks=[], yticks=[])
             axes.set_title("" if index else f"Layer {layer}", fontsize=9)
-        chart.colorbar(drawn, ax=row, label=plain(symbol(name)), pad=0.02, aspect=10)
+        ticks = ScalarFormatter(useOffset=False)
+        chart.colorbar(drawn, ax=row, label=plain(symbol(name)), format=ticks, pad=0.02, aspect=10)
     chart.supxlabel("Column of the feature map", fontsize=10)
     chart.supylabel("Row", fontsize=10)
     return chart
