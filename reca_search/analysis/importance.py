@@ -132,8 +132,10 @@ def _variances(
     return variances, trends
 
 
-def _note(table: pd.DataFrame, trials: int) -> str:
-    wanted = TRIALS_PER_PARAMETER * len(table)
+def _note(table: pd.DataFrame, points: pd.DataFrame) -> str:
+    trials = len(points)
+    # With one trial for each activation, nothing shows how large the noise is.
+    wanted = max(TRIALS_PER_PARAMETER * len(table), 2 * points["activation"].nunique())
     if trials < wanted:
         return f"{TOO_FEW} with confidence: {trials}, where about {wanted} are needed."
     notes = []
@@ -172,6 +174,6 @@ def estimate_importance(trials: Sequence[Trial], log_scaled: Collection[str]) ->
     high = np.where(sparse, 1.0, np.maximum(high, share))
     columns = names, share, low, high, variance[:, 0] ** 0.5, counts
     table = pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
-    note = _note(table, len(points))
+    note = _note(table, points)
     table = table.sort_values("share", ascending=False, kind="stable", ignore_index=True)
     return Importance(table, note, points, trends)

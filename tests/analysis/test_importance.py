@@ -66,6 +66,11 @@ def test_with_too_few_trials_it_says_so(count):
     assert "Too few trials" in estimate_importance(planted_study(0, count), LOG_SCALED).note
 
 
+def test_one_trial_for_each_activation_is_too_few():
+    trials = [trial(number, name, [0.7 + number / 100]) for number, name in enumerate("abcdef")]
+    assert "Too few trials" in estimate_importance(trials, ()).note
+
+
 def test_a_parameter_of_two_trials_gets_no_interval_and_is_named():
     pair = [
         trial(64 + i, "rrelu", [0.7] * 20, params={"rrelu.width": width})
