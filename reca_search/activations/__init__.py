@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reca_search.activations.launch import without_kernels as without_kernels
     from reca_search.activations.parametric import ParametricActivation as ParametricActivation
     from reca_search.activations.prelu import PReLU as PReLU
     from reca_search.activations.reca import ReCA as ReCA
@@ -19,6 +20,7 @@ _HOMES = {
     "ParametricSwish": "swish",
     "ReCA": "reca",
     "ReflectedReLU": "reflected",
+    "without_kernels": "launch",
 }
 __all__ = [*_HOMES]
 

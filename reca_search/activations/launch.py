@@ -1,7 +1,8 @@
 """How CPU kernels are compiled, spread over threads and chosen over the plain definitions."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from types import FunctionType
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.autograd import forward_ad
 
 # Fewer elements than this are not worth waking another thread for.
 _GRAIN = 32_768
+_switched_off = ContextVar("switched_off", default=False)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -51,10 +53,21 @@ def parts_for(elements: int) -> int:
     return max(1, min(torch.get_num_threads(), elements // _GRAIN))
 
 
+@contextmanager
+def without_kernels() -> Iterator[None]:
+    """Within the block, everything is computed by its plain definition in torch operations."""
+    token = _switched_off.set(True)
+    try:
+        yield
+    finally:
+        _switched_off.reset(token)
+
+
 def kernels_serve(*tensors: Tensor | None) -> bool:
     """Whether these are ordinary float32 CPU tensors, with nothing tracing or transforming them."""
     return not (
         torch.compiler.is_compiling()
+        or _switched_off.get()
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()

@@ -1,6 +1,7 @@
 """How large a trial is, found without training it or allocating its memory."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from reca_search import plugins
 from reca_search.data.records import Dataset
 from reca_search.errors import InputError
 from reca_search.models.sites import Site
-from reca_search.training.network import PROBE, build_network
+from reca_search.training.network import Network, build_network
 from reca_search.training.records import Cost, TrialConfig
 
 # The backward pass holds a few gradients of the largest tensor's size at once.
@@ -32,9 +33,8 @@ def footprint(config: TrialConfig, dataset: Dataset) -> Footprint:
     own = any(map(plugins.is_reference, (config.model.name, config.activation.family)))
     with torch.device("cpu" if own else "meta"), torch.random.fork_rng(devices=[]):
         network = build_network(config, dataset)
-        images = torch.zeros(PROBE, *dataset.shape).to(memory_format=network.memory_format)
         try:
-            saved = _saved_for_backward(network.model, images)
+            fewer, more = (_saved_for_backward(network, (n, *dataset.shape)) for n in (2, 4))
         except Exception as error:
             raise InputError(
                 f"{config.model.name} with {config.activation.family} cannot be trained: "
@@ -42,24 +42,26 @@ def footprint(config: TrialConfig, dataset: Dataset) -> Footprint:
             ) from error
     images_seen = dataset.train_size + config.final * dataset.validation_size
     batch = min(config.recipe.batch_size, images_seen)
-    activations = (sum(saved) + _TRANSIENT * max(saved, default=0)) * batch / PROBE
+    # Weights are saved too, and drop out of the difference.
+    per_image = [(large - small) / 2 for small, large in zip(fewer, more, strict=False)]
+    activations = (sum(per_image) + _TRANSIENT * max(per_image, default=0)) * batch
     # Weights, gradients, the penalty's gradient and the optimizer's slots.
     copies = 5 if config.recipe.optimizer == "adam" else 4
     weights = copies * sum(parameter.nbytes for parameter in network.model.parameters())
     return Footprint(network.cost, math.ceil(activations + weights))
 
 
-def _saved_for_backward(model: torch.nn.Module, images: Tensor) -> list[int]:
-    """The size of each tensor that is computed from the images and kept for the backward pass."""
+def _saved_for_backward(network: Network, shape: tuple[int, ...]) -> list[int]:
+    """The size of each tensor that a batch of this shape leaves for the backward pass."""
     kept: dict[torch.UntypedStorage, int] = {}
     fusing = False
 
     def keep(tensor: Tensor) -> None:
-        # Weights are saved too; only a batch has one row per image.
-        if not fusing and tensor.dim() > 1 and len(tensor) == PROBE:
+        if not fusing:
             kept[tensor.untyped_storage()] = tensor.nbytes
 
     def enter(site: Any, arguments: tuple[Tensor, ...]) -> None:
+        """A fused site saves only its input, unlike the plain definition that runs here."""
         nonlocal fusing
         keep(arguments[0])
         fusing = site.formula is not None
@@ -68,10 +70,12 @@ def _saved_for_backward(model: torch.nn.Module, images: Tensor) -> list[int]:
         nonlocal fusing
         fusing = False
 
-    for site in model.modules():
-        if isinstance(site, Site):
-            site.register_forward_pre_hook(enter)
-            site.register_forward_hook(leave)
-    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, torch.as_tensor):
-        model.train()(images)
+    with ExitStack() as stack:
+        for site in network.model.modules():
+            if isinstance(site, Site):
+                stack.enter_context(site.register_forward_pre_hook(enter))
+                stack.enter_context(site.register_forward_hook(leave))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(keep, torch.as_tensor))
+        network.model.train()(torch.zeros(shape).to(memory_format=network.memory_format))
     return [*kept.values()]

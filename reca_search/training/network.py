@@ -13,7 +13,7 @@ from reca_search.models.build import build_model, count_parameters
 from reca_search.training.records import Cost, TrialConfig
 
 # The images that a network is tried on. With one, a mix-up of the batch axis would go unseen.
-PROBE = 3
+PROBE = 2
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from reca_search.activations.parametric import ParametricActivation
 from reca_search.training.learned import QUANTILES, Array, LearnedParameter, LearnedSite
 from reca_search.training.step import Step, seeded
 
-IMAGES = 64
+IMAGES = 32
 POINTS = 65
 # Enough of a site's inputs for a histogram, and enough of its neurons for three quantiles.
-_INPUTS, _NEURONS = 2**14, 2**11
+_INPUTS, _NEURONS = 2**14, 2**10
 
 
 def _trained(module: nn.Module) -> dict[str, Tensor]:

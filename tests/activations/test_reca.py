@@ -1,6 +1,7 @@
 import copy
 import io
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from reca_search.activations import ReCA
+from reca_search.activations import ReCA, without_kernels
 from reca_search.errors import InputError
 
 PRECISIONS = [torch.float32, torch.float16, torch.bfloat16]
@@ -40,7 +41,8 @@ def test_values_and_all_four_gradients_match_equation_1_in_float64(path, seed, e
     # Below −15 the formula as printed fails even in float64.
     x = (torch.randn(1, 200) * 10 ** torch.empty(200).uniform_(-3, 2)).clamp(min=-15)
     x, dy = x.requires_grad_(), torch.randn(1, 200)
-    y = reca(x) if path == "kernel" else reca._plain(x, *reca.aligned(x))
+    with nullcontext() if path == "kernel" else without_kernels():
+        y = reca(x)
     assert on_kernel(y) == (path == "kernel")
     inputs = [x, *reca.parameters()]
     exact = [tensor.detach().double().requires_grad_() for tensor in inputs]

@@ -50,7 +50,7 @@ def test_a_network_too_large_for_any_machine_is_measured_without_being_made(tria
 
 
 @pytest.mark.parametrize(
-    ("name", "why"), [("for_colour", "3 channels"), ("with_two_outputs", r"gives \(3, 2\)")]
+    ("name", "why"), [("for_colour", "3 channels"), ("with_two_outputs", r"gives \(2, 2\)")]
 )
 def test_a_model_that_does_not_fit_the_data_is_refused(trial, digits, own, name, why):
     with pytest.raises(InputError, match=why):
