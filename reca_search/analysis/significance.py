@@ -19,9 +19,11 @@ Array = NDArray[np.float64]
 ERROR_RATE = 0.05
 FIRST_LOOK = 0.95  # with less, five seeds would too often miss a gain of twice their SD
 PAIRED_PORTION = 0.5  # the paired test is a second chance, so it is stricter
-REFERENCE_EXPONENT = 0.4  # 1 would be Bonferroni's correction, which costs too much power
+REFERENCE_EXPONENT = 0.45  # 1 would be Bonferroni's correction, which costs too much power
+SEEDS_MATTER = 0.01  # the level of the F test that admits the paired test
+POOLED_EXPONENT = 0.2  # gives back to the pooled test what its guards leave unspent
 SCARCE_FREEDOM = 16  # up to here, a pair's own variance is too rough to overrule the pooled one
-SPREADS_DIFFER = 0.001  # the level of Bartlett's test
+SPREADS_DIFFER = 1e-5  # the level of Bartlett's test: it is there for the like of a diverged seed
 SPLIT_PORTION = 0.5  # finalists that are grouped by their variances look quieter than they are
 POWER = 0.8
 MOST_SEEDS = 100
@@ -82,12 +84,13 @@ class Contrast:
     difference: float
     seeds: int
     look: int
-    paired: Noise
+    paired: Noise | None  # only where seeds clearly move all finalists alike
     unpaired: tuple[Noise, ...]
 
     def _decided(self, figure: Callable[[Noise], float]) -> float:
         """A difference is shown by the paired test, or by all the unpaired ones together."""
-        return min(figure(self.paired), max(map(figure, self.unpaired)))
+        unpaired = max(map(figure, self.unpaired))
+        return min(figure(self.paired), unpaired) if self.paired else unpaired
 
     @property
     def margin(self) -> float:
@@ -156,8 +159,11 @@ def compare(
         rows = scores[[0, *group]]
         # What is left of the variance once each seed's shared effect is taken out.
         residual = (rows - rows.mean(0)).var(1, ddof=1).sum() / count
+        seed_effect = (count + 1) * rows.mean(0).var(ddof=1) / max(residual, step**2 / 2)
+        pairs = special.fdtrc(seeds - 1, count * (seeds - 1), seed_effect) < SEEDS_MATTER
         pooled = 2 * variances[[0, *group]].mean()
         scarce = (count + 1) * (seeds - 1) <= SCARCE_FREEDOM
+        eased = count**POOLED_EXPONENT if scarce else 1
         for row in group:
             unpaired = pooled if scarce else max(pooled, variances[0] + variances[row])
             differences = scores[row] - reference
@@ -166,9 +172,9 @@ def compare(
                 float(differences.mean()),
                 seeds,
                 look,
-                Noise(paired, count, count, portion * PAIRED_PORTION),
+                Noise(paired, count, count, portion * PAIRED_PORTION) if pairs else None,
                 (
-                    Noise(unpaired**0.5, count, count + 1, portion),
+                    Noise(unpaired**0.5, count, count + 1, portion * eased),
                     # Pooling hides one noisy finalist: the gain must exceed each one's own noise.
                     Noise(variances[row] ** 0.5, 1, 1, portion),
                     # The reference's luck enters every test, so its guard tightens with them.
