@@ -142,7 +142,8 @@ def dashboard(
     from reca_search.search.dashboard import serve
     from reca_search.study.folder import StudyFolder
 
-    serve(StudyFolder.open(folder), port, lambda url: typer.echo(f"Open {url} (Ctrl-C stops)"))
+    caution = "Its importance panel ignores pruned trials; trust the one in report.html."
+    serve(StudyFolder.open(folder), port, lambda url: typer.echo(f"Open {url}\n{caution}"))
 
 
 @app.command()

@@ -17,12 +17,8 @@ OFFLINE = [
 
 
 @contextmanager
-def page_in_browser():
-    """A page in the Chromium on PATH, which can reach nothing but loopback."""
-    chromium = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
+def chromium():
+    """The Chromium on PATH, which can reach nothing but loopback."""
+    program = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1400, "height": 1000})
-        page.set_default_timeout(60_000)
-        yield page
-        browser.close()
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import sync_playwright
 from rich.console import Console
 
 from reca_search.analysis.report import write_report
@@ -14,6 +13,7 @@ from reca_search.analysis.results import load
 from reca_search.analysis.terminal import print_summary
 from reca_search.errors import InputError
 from tests.analysis.simulated import DATA, sites, trial, write_finals, write_study
+from tests.browser import chromium
 
 MARKUP = ("<b>x</b>", "=1+1", "[red]$\\nope$[/x]", "_層")
 
@@ -40,11 +40,8 @@ def awkward(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking"]
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+    with chromium() as launched:
+        yield launched
 
 
 def visit(browser, path):

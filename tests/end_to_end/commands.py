@@ -1,6 +1,7 @@
 """Runs the program as a user does, in a process of its own."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -8,6 +9,7 @@ import uuid
 from pathlib import Path
 
 import psutil
+import pytest
 
 from reca_search.study.folder import StudyFolder
 from reca_search.study.trials import read_trials
@@ -15,6 +17,12 @@ from reca_search.study.trials import read_trials
 ROOT = Path(__file__).parents[2]
 PROGRAM = [sys.executable, "-m", "reca_search"]
 PATIENCE = 400  # seconds, only so that a hang fails
+
+PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
+needs_mounts = pytest.mark.skipif(
+    not shutil.which("unshare") or subprocess.run([*PRIVATE_MOUNTS, "true"]).returncode != 0,
+    reason="needs a private mount namespace",
+)
 
 TINY = """
 data: {dataset: digits, per_class: 30}

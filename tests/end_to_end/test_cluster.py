@@ -13,7 +13,7 @@ import pytest
 import reca_search
 from reca_search.search import cluster
 from reca_search.study.folder import StudyFolder
-from tests.end_to_end.commands import PATIENCE, ROOT, TINY, trials_in
+from tests.end_to_end.commands import PATIENCE, PRIVATE_MOUNTS, ROOT, TINY, needs_mounts, trials_in
 
 STUDY = """
 data: {dataset: digits, per_class: 60}
@@ -24,37 +24,41 @@ search: {trials: 4, grace_epochs: 99}
 """
 
 
-def on_a_cluster(scenario, tail, folder):
+def on_a_cluster(scenario, tail, home):
+    for name in ("driver", "first", "second"):
+        (home / name).mkdir()
+    folder = home / "driver"
     shutil.copy(ROOT / "examples/own_code/my_model.py", folder)
     (folder / "tiny.yaml").write_text(STUDY + tail)
+    program = [*PRIVATE_MOUNTS, sys.executable, Path(__file__).with_name("two_nodes.py"), scenario]
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
-        program = [sys.executable, Path(__file__).with_name("two_nodes.py"), scenario]
-        environment = os.environ | {"RAY_TMPDIR": short}
-        done = subprocess.run(
-            program, cwd=folder, env=environment, capture_output=True, text=True, timeout=PATIENCE
-        )
+        places = {"RAY_TMPDIR": short, "TMPDIR": folder, "RECA_SEARCH_CACHE": folder / "cache"}
+        options = {"cwd": folder, "env": os.environ | places, "timeout": PATIENCE}
+        done = subprocess.run(program, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads((folder / "found.json").read_text()), done.stdout
 
 
+@needs_mounts
 def test_a_study_finishes_although_a_node_is_removed_mid_trial(tmp_path):
     tail = "finals: {seeds: 1}\nresources: {checkpoint_seconds: 0}"
     found, printed = on_a_cluster("removal", tail, tmp_path)
-    trials = trials_in(tmp_path / "out")
+    trials = trials_in(tmp_path / "driver/out")
     assert [(t.state, len(t.curve)) for t in trials] == [("COMPLETE", 40)] * 4
     assert f"trial {found['caught']} " in next(x for x in printed.splitlines() if "died" in x)
     assert trials[found["caught"]].worker == f"node {found['nodes'][0]}"
-    folder = StudyFolder(tmp_path / "out")
+    folder = StudyFolder(tmp_path / "driver/out")
     assert folder.missing(folder.read_rounds()[-1]) == []
     for node in ("first", "second"):
         copies = Counter(path.name for path in (tmp_path / node).rglob("*"))
         assert (copies["images.u8"], copies["my_model.py"]) == (1, 1)
 
 
+@needs_mounts
 def test_trials_are_placed_on_each_card_as_stated(tmp_path):
     _, printed = on_a_cluster("cards", "finals: {seeds: 0}", tmp_path)
     assert "4 trial(s) at once on cuda, 2 per GPU" in printed
-    cards = Counter(trial.worker.split(", ")[1] for trial in trials_in(tmp_path / "out"))
+    cards = Counter(trial.worker.split(", ")[1] for trial in trials_in(tmp_path / "driver/out"))
     assert cards == {"GPU 0": 2, "GPU 1": 2}
 
 

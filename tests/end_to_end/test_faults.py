@@ -1,12 +1,9 @@
 """Faults that a user's own activation, or the disk, brings about in real workers."""
 
-import shutil
-import subprocess
-
 import pytest
 
 from reca_search.study.folder import StudyFolder
-from tests.end_to_end.commands import TINY, command, trials_in
+from tests.end_to_end.commands import PRIVATE_MOUNTS, TINY, command, needs_mounts, trials_in
 
 FAULTY = """
 import os, signal
@@ -76,11 +73,7 @@ def test_a_study_in_which_every_trial_diverges_fails_and_can_be_overwritten(stud
     assert (tmp_path / "out/notes.txt").read_text() == "mine"
 
 
-def can_mount():
-    return shutil.which("unshare") and subprocess.run(["unshare", "-rm", "true"]).returncode == 0
-
-
-@pytest.mark.skipif(not can_mount(), reason="needs a private mount namespace")
+@needs_mounts
 def test_a_full_or_read_only_disk_is_named_and_damages_nothing(tmp_path):
     (tmp_path / "tiny.yaml").write_text(TINY)
     (tmp_path / "disk").mkdir()
@@ -93,7 +86,7 @@ def test_a_full_or_read_only_disk_is_named_and_damages_nothing(tmp_path):
     "$@" >/dev/null; echo "roomy $?"
     cp -r disk/out out
     """
-    shell = ["unshare", "-rm", "sh", "-c", script, "sh"]
+    shell = [*PRIVATE_MOUNTS, "sh", "-c", script, "sh"]
     done = command("run", "tiny.yaml", "--out", "disk/out", cwd=tmp_path, under=shell)
     assert done.stdout.splitlines() == ["full 1", "read-only 2", "roomy 0"]
     full, read_only = done.stderr.splitlines()

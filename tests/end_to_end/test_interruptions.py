@@ -74,7 +74,7 @@ def test_a_second_driver_is_refused_and_a_report_can_be_made_meanwhile(
     study, undisturbed, tmp_path
 ):
     with Background([*PROGRAM, "run", study, "--out", tmp_path]) as first:
-        wait_until((tmp_path / "trials/0000/run.json").exists)
+        wait_until((tmp_path / "trials/0001/run.json").exists)
         first.process.send_signal(signal.SIGSTOP)
         # It may have been stopped within a write, which readers would wait for.
         while (tmp_path / "optuna.db-journal").exists():

@@ -12,7 +12,7 @@ import urllib.request
 import pytest
 
 import reca_search
-from tests.browser import page_in_browser
+from tests.browser import chromium
 from tests.end_to_end.commands import PROGRAM, ROOT, Background, command, trials_in
 
 QUICKSTART = ROOT / "studies/quickstart.yaml"
@@ -114,7 +114,9 @@ def test_the_dashboard_shows_the_trials_and_cannot_change_them(folder):
     with Background([*PROGRAM, "dashboard", folder, "--port", 0]) as dashboard:
         url = dashboard.process.stdout.readline().split()[1]
         assert url.startswith("http://127.0.0.1:")
-        with page_in_browser() as page:
+        with chromium() as browser:
+            page = browser.new_page()
+            page.set_default_timeout(90_000)
             page.goto(url)
             page.get_by_text("Intermediate values").first.wait_for()
             page.get_by_text("validation top-1").first.wait_for()

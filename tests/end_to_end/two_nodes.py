@@ -1,15 +1,21 @@
-"""A cluster on loopback whose nodes keep their files apart. Run by test_cluster.py."""
+"""A cluster on loopback whose nodes have no folder in common. Run by test_cluster.py."""
 
+import ctypes
 import json
+import os
+import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
 import reca_search
 from reca_search.search import cluster, worker
 from reca_search.study.trials import read_trials
+
+CLONE_NEWNS = 0x20000
 
 scenario = sys.argv[1]
 out = Path("out")
@@ -18,6 +24,18 @@ out = Path("out")
 def on_the_cpu(order, job, plan, every):
     """The cards are pretend: Ray places by them, and the trial then trains on its core."""
     return order(job, type(plan)("cpu", plan.parallel, plan.threads, plan.per_card), every)
+
+
+def add_apart(nodes, name, **options):
+    """Add a node from a thread to which the driver's folders and the other node's look empty."""
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
+    own = out.absolute().parent.parent / name
+    for folder in own.parent.iterdir():
+        if folder != own:
+            subprocess.run(["mount", "-t", "tmpfs", "none", folder], check=True)
+    os.chdir(own)
+    with mock.patch("signal.signal"):  # which only the main thread may call
+        return nodes.add_node(env_vars={"RECA_SEARCH_CACHE": str(own)}, **options)
 
 
 def remove_when_busy(nodes, node):
@@ -41,9 +59,11 @@ with cluster.contained():
     small = {"object_store_memory": 100 * 2**20, "include_dashboard": False}
     nodes.add_node(num_cpus=0, _system_config=quick, **small)
     size = {"num_cpus": 1} if scenario == "removal" else {"num_cpus": 4, "num_gpus": 2}
+    names = ["first", "second"] if scenario == "removal" else ["first"]
+    threads = [ThreadPoolExecutor(1) for _ in names]  # kept, as a node ends with its thread
     added = [
-        nodes.add_node(env_vars={"RECA_SEARCH_CACHE": str(Path(name).absolute())}, **size, **small)
-        for name in (["first", "second"] if scenario == "removal" else ["first"])
+        thread.submit(add_apart, nodes, name, **size, **small).result()
+        for thread, name in zip(threads, names, strict=True)
     ]
     found = {"nodes": [node.node_id[:8] for node in added]}
     overrides = {"resources.address": nodes.address}
