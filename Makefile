@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart test lint soak benchmark gpu
+.PHONY: quickstart test lint soak benchmark
 
 quickstart: .venv/installed
 	$(BIN)/python -m reca_search run studies/quickstart.yaml

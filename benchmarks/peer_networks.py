@@ -5,6 +5,7 @@ reca_search. Each network takes `activation`, a function from a number of channe
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -61,13 +62,12 @@ def _head(inputs: int, classes: int) -> list[nn.Module]:
 
 
 class _Basic(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int, activation: Activation):
+    def __init__(self, inputs: int, k: int, outputs: int, stride: int, activation: Activation):
         super().__init__()
-        k = _k(activation)
         self.body = nn.Sequential(
             _conv(k * inputs, outputs, 3, stride),
             _norm_act(outputs, activation),
-            _conv(k * outputs, outputs, 3),
+            _conv(_k(activation) * outputs, outputs, 3),
             nn.BatchNorm2d(outputs),
         )
         self.activation = activation(outputs)
@@ -81,13 +81,22 @@ class _Basic(nn.Module):
         return self.activation(self.body(x) + shortcut)
 
 
-def resnet(depth: int, classes: int, activation: Activation) -> nn.Module:
-    layers, inputs = [_conv(3, 16, 3), _norm_act(16, activation)], 16
-    for outputs in (16, 32, 64):
+def resnet(
+    depth: int,
+    classes: int,
+    activation: Activation,
+    late: Activation | None = None,
+    widths: tuple[int, ...] = (16, 32, 64),
+) -> nn.Module:
+    """`late`, if given, is the activation after the first stage."""
+    inputs, k = widths[0], _k(activation)
+    layers = [_conv(3, inputs, 3), _norm_act(inputs, activation)]
+    for stage, outputs in enumerate(widths):
+        here = late if stage and late else activation
         for _ in range((depth - 2) // 6):
-            layers.append(_Basic(inputs, outputs, outputs // inputs, activation))
-            inputs = outputs
-    return nn.Sequential(*layers, *_head(_k(activation) * 64, classes))
+            layers.append(_Basic(inputs, k, outputs, 1 if outputs == inputs else 2, here))
+            inputs, k = outputs, _k(here)
+    return nn.Sequential(*layers, *_head(k * inputs, classes))
 
 
 class _Wide(nn.Module):
@@ -189,10 +198,10 @@ def mobilenet_v3_small(classes: int, activation: Activation) -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(k * 1024, classes))
 
 
-def build(name: str, classes: int, activation: Activation) -> nn.Module:
+def build(name: str, classes: int, activation: Activation, **options: Any) -> nn.Module:
     """The network of this name, initialised as He et al. (2015) advise."""
     if name.startswith("resnet"):
-        network = resnet(int(name.removeprefix("resnet")), classes, activation)
+        network = resnet(int(name.removeprefix("resnet")), classes, activation, **options)
     else:
         network = {f.__name__: f for f in (wrn16_8, densenet121, mobilenet_v3_small)}[name](
             classes, activation

@@ -48,6 +48,7 @@ class Agenda:
         self.finals_left: dict[RunFolder, Job] = {}
         self.failed_finals: dict[RunFolder, str] = {}
         self._finals_stale = True
+        self._noted: set[str] = set()
         self._deaths: Counter[RunFolder] = Counter()
         self._errors: dict[str, Counter[str]] = defaultdict(Counter)  # by activation
 
@@ -97,9 +98,10 @@ class Agenda:
         """Take in a report, and say whether the job's worker is to train another epoch."""
         running = self.running[job.folder]
         running.report = Report(report.outcome, report.history, report.cost, report.worker)
+        for note in set(report.notes) - self._noted:
+            self._noted.add(note)
+            self._listener.note(note)
         if report.outcome == "running":
-            if report.message:
-                self._listener.note(f"{job.name}: {report.message}")
             if job.trial is None or not self.search.is_stopped(job.trial, report):
                 if report.checkpoint:
                     files.write(job.folder.checkpoint, report.checkpoint)

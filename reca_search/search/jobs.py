@@ -26,8 +26,9 @@ class Report:
     history: tuple[Epoch, ...]
     cost: Cost | None
     worker: str
-    message: str = ""  # why it ended, or while running, something that the user should know
+    message: str = ""  # why it ended early
     traceback: str = field(default="", repr=False)
     checkpoint: bytes | None = field(default=None, repr=False)
     weights: bytes | None = field(default=None, repr=False)
     learned: bytes | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()  # for the user to read

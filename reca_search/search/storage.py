@@ -43,7 +43,8 @@ def distribution(domains: Sequence[Domain], earlier: Sequence[Any] = ()) -> Base
     """One distribution that holds all of `domains`, and the values of earlier trials."""
     ranges = [domain for domain in domains if isinstance(domain, Range)]
     choices = [value for domain in domains if isinstance(domain, tuple) for value in domain]
-    values = [*choices, *earlier, *(end for span in ranges for end in (span.low, span.high))]
+    ends = [end for span in ranges for end in (span.low, span.high)]
+    values: list[Any] = [*choices, *earlier, *ends]
     from_a_range = any(isinstance(value, float) and value not in choices for value in earlier)
     if not ranges and not from_a_range:
         return CategoricalDistribution(list(dict.fromkeys(values)))

@@ -2,7 +2,9 @@
 
 import time
 import traceback
+import warnings
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -18,6 +20,8 @@ from reca_search.training.records import Diverged
 
 if TYPE_CHECKING:
     from reca_search.training.trainer import Trainer
+
+_PACKAGE = str(Path(__file__).parents[1])
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,11 @@ class Worker(tune.Trainable):
         import torch
 
         try:
-            report = self._train_an_epoch()
+            with warnings.catch_warnings(record=True) as caught:
+                report = self._train_an_epoch()
+            # No one sees a worker's output, so our own warnings go to the driver.
+            ours = [str(each.message) for each in caught if each.filename.startswith(_PACKAGE)]
+            report = replace(report, notes=(*report.notes, *ours))
         except Diverged as error:
             report = self._report("diverged", message=f"diverged: {error}")
         except Exception as error:
@@ -82,7 +90,7 @@ class Worker(tune.Trainable):
         history, cost = (self._trainer.history, self._trainer.cost) if self._trainer else ([], None)
         return Report(outcome, tuple(history), cost, self._place, **more)
 
-    def _begin(self) -> tuple["Trainer", str]:
+    def _begin(self) -> tuple["Trainer", tuple[str, ...]]:
         import torch
 
         from reca_search.training.trainer import Trainer
@@ -93,24 +101,25 @@ class Worker(tune.Trainable):
         dataset = self._supplies.local_dataset()
         checkpoint = self._supplies.checkpoint(job.folder.checkpoint)
         try:
-            return Trainer(config, dataset, plan.device, checkpoint), ""
+            return Trainer(config, dataset, plan.device, checkpoint), ()
         except InputError as error:
             if checkpoint is None:
                 raise
-            return Trainer(config, dataset, plan.device), f"{error}; it starts again from epoch 1"
+            note = f"{job.name}: {error}; it starts again from epoch 1"
+            return Trainer(config, dataset, plan.device), (note,)
 
     def _train_an_epoch(self) -> Report:
-        trainer, message = (self._trainer, "") if self._trainer else self._begin()
+        trainer, notes = (self._trainer, ()) if self._trainer else self._begin()
         self._trainer, job = trainer, self._order.job
         epoch = trainer.run_epoch()
         if epoch.score and epoch.number == job.config.recipe.epochs:
-            report = self._report("finished")
+            report = self._report("finished", notes=notes)
             if epoch.score.top1 > job.keep_above:
                 sites = learned.to_bytes(trainer.learned())
                 return replace(report, weights=trainer.weights(), learned=sites)
             return report
         # Save now if the next epoch would end too long after the last checkpoint.
         if time.monotonic() + epoch.seconds - self._saved < self._order.checkpoint_seconds:
-            return self._report("running", message=message)
+            return self._report("running", notes=notes)
         self._saved = time.monotonic()
-        return self._report("running", message=message, checkpoint=trainer.checkpoint())
+        return self._report("running", notes=notes, checkpoint=trainer.checkpoint())

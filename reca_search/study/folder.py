@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -14,8 +14,6 @@ from reca_search.study.records import Finalist, Manifest, Round, Run
 
 FORMAT = 1
 
-T = TypeVar("T")
-
 
 @cache
 def adapter(kind: Any) -> TypeAdapter[Any]:
@@ -23,15 +21,14 @@ def adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def _read(path: Path, kind: type[T]) -> T:
+def _read(path: Path, kind: Any) -> Any:
     try:
-        record: T = adapter(kind).validate_json(path.read_bytes())
+        return adapter(kind).validate_json(path.read_bytes())
     except ValidationError as error:
         raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}") from None
-    return record
 
 
-def _write(path: Path, kind: type[T], record: T) -> None:
+def _write(path: Path, kind: Any, record: Any) -> None:
     files.write(path, adapter(kind).dump_json(record, indent=1))
 
 

@@ -40,7 +40,7 @@ def parameters(config: TrialConfig) -> dict[str, Scalar]:
 def usual(name: str, domain: Domain, default: Scalar) -> Scalar:
     """The default where the domain has it, else the first choice or the nearer end of the range."""
     if isinstance(domain, Range):
-        return min(max(default, domain.low), domain.high)  # type: ignore[type-var]
+        return min(max(default, domain.low), domain.high)
     return default if default in domain else domain[0]
 
 

@@ -10,14 +10,20 @@ from reca_search.training.records import TrialConfig
 from reca_search.training.trainer import Trainer
 
 _SECONDS = 0.25  # to spend on each measurement, unless a single call takes longer
+# On a CPU a step's time is about proportional to its images, so a large network is timed on few.
+_CPU_FLOPS = 8e9
+_FEWEST_IMAGES = 8
 
 
 def seconds_per_epoch(config: TrialConfig, dataset: Dataset, device: str) -> float:
     """The time of one `Trainer.run_epoch` once warm, with torch's present thread count."""
     trainer = Trainer(config, dataset, device)
     recipe, step = config.recipe, trainer.step
+    size = recipe.batch_size
+    if device == "cpu":
+        size = min(size, max(_FEWEST_IMAGES, int(_CPU_FLOPS / max(1, trainer.cost.flops))))
     epochs = (
-        trainer.training.training(recipe.batch_size, config.seed, epoch, recipe.augment)
+        trainer.training.training(size, config.seed, epoch, recipe.augment)
         for epoch in itertools.count()
     )
     batches = itertools.chain.from_iterable(epochs)
@@ -35,7 +41,9 @@ def seconds_per_epoch(config: TrialConfig, dataset: Dataset, device: str) -> flo
         training = _seconds_per_image(train_some) * len(trainer.training)
 
     def score_some() -> int:
-        batch = next(trainer.training.evaluation(trainer.scoring_batch))
+        batch = next(
+            trainer.training.evaluation(size if device == "cpu" else trainer.scoring_batch)
+        )
         step.score([batch])
         return len(batch[1])
 

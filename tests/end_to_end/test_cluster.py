@@ -18,7 +18,7 @@ from tests.end_to_end.commands import PATIENCE, PRIVATE_MOUNTS, ROOT, TINY, need
 STUDY = """
 data: {dataset: digits, per_class: 60}
 model: my_model.py:build
-training: {epochs: 40, batch_size: 32}
+training: {epochs: 24, batch_size: 32}
 space: {reca: {beta: {low: 0, high: 2}}}
 search: {trials: 4, grace_epochs: 99}
 """
@@ -44,7 +44,7 @@ def test_a_study_finishes_although_a_node_is_removed_mid_trial(tmp_path):
     tail = "finals: {seeds: 1}\nresources: {checkpoint_seconds: 0}"
     found, printed = on_a_cluster("removal", tail, tmp_path)
     trials = trials_in(tmp_path / "driver/out")
-    assert [(t.state, len(t.curve)) for t in trials] == [("COMPLETE", 40)] * 4
+    assert [(t.state, len(t.curve)) for t in trials] == [("COMPLETE", 24)] * 4
     assert f"trial {found['caught']} " in next(x for x in printed.splitlines() if "died" in x)
     assert trials[found["caught"]].worker == f"node {found['nodes'][0]}"
     folder = StudyFolder(tmp_path / "driver/out")

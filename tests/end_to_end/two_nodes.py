@@ -41,7 +41,7 @@ def add_apart(nodes, name, **options):
 def remove_when_busy(nodes, node):
     def busy():
         mine = [t for t in read_trials(out / "optuna.db") if node.node_id[:8] in t.worker]
-        return [t for t in mine if t.state == "RUNNING" and 3 <= len(t.curve) <= 20]
+        return [t for t in mine if t.state == "RUNNING" and 3 <= len(t.curve) <= 10]
 
     while not (caught := busy()):
         time.sleep(0.02)

@@ -1,0 +1,184 @@
+"""A study as a competent user would build it by hand, on plain PyTorch, Ray Tune and Optuna.
+
+    python -m benchmarks.peer_study JOB.json
+
+The job holds a study's settings, its trials and the folder of its prepared images, so that both
+sides train on the same pixels. The peer has ReCA's formula as printed, torchvision's transforms in
+a `DataLoader`, `OptunaSearch` and `ASHAScheduler`, with actors reused and one trial on each core.
+"""
+
+import json
+import math
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+
+from benchmarks import peer_networks
+from reca_search.search import cluster
+from reca_search.study.config import Resources
+from reca_search.study.resources import this_machine
+
+
+class Images(Dataset):
+    """Held in memory as uint8, like torchvision's CIFAR."""
+
+    def __init__(self, job: dict[str, Any], rows: slice, augment: bool) -> None:
+        folder, side = Path(job["folder"]), job["shape"][1]
+        self.images = np.fromfile(folder / "images.u8", np.uint8).reshape(-1, side, side, 3)[rows]
+        self.labels = np.load(folder / "labels.npy")[rows]
+        moves = [transforms.RandomCrop(side, side // 8), transforms.RandomHorizontalFlip()]
+        scaling = [transforms.ToTensor(), transforms.Normalize(job["mean"], job["std"])]
+        self.transform = transforms.Compose(moves * augment + scaling)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.transform(Image.fromarray(self.images[index])), int(self.labels[index])
+
+
+class LazyPReLU(nn.Module):
+    """One slope per neuron, shaped by the first input."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.slope = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.slope is None:
+            self.slope = nn.Parameter(torch.full((x[0].numel(),), 0.25, device=x.device))
+        return F.prelu(x.flatten(1), self.slope).view(x.shape)
+
+
+class LazyReCA(peer_networks.ReCA):
+    """The peer's ReCA at any granularity, shaped by the first input."""
+
+    def __init__(self, channels: int, granularity: str, **initial: float) -> None:
+        super().__init__(1 if granularity == "layer" else channels, **initial)
+        self.per_neuron = granularity == "neuron"
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.per_neuron:
+            self.per_neuron = False
+            for name, parameter in list(self.named_parameters()):
+                setattr(self, name, nn.Parameter(parameter.detach().expand(x.shape[1:]).clone()))
+        return super().forward(x)
+
+
+def network(job: dict[str, Any], config: dict[str, Any]) -> nn.Module:
+    family = config["activation"]
+    if family == "reca":
+        names = ("granularity", "alpha", "beta", "delta")
+        activation: Any = partial(LazyReCA, **{name: config[f"reca.{name}"] for name in names})
+    elif family == "rrelu":
+        early, matched = config["rrelu.placement"] == "early", config["rrelu.width"] == "matched"
+        # The widths at which ours matches ReLU's parameter count, so both train one network.
+        widths = ((16, 31, 62) if early else (11, 23, 45)) if matched else (16, 32, 64)
+        options = {"late": peer_networks.relu if early else None, "widths": widths}
+        return peer_networks.build(
+            job["model"], job["classes"], peer_networks.ReflectedReLU, **options
+        )
+    else:
+        plain = {"relu": peer_networks.relu, "swish": lambda _: nn.SiLU(), "prelu": LazyPReLU}
+        activation = plain[family]
+    return peer_networks.build(job["model"], job["classes"], activation)
+
+
+def train(config: dict[str, Any], job: dict[str, Any]) -> None:
+    from ray import tune
+
+    torch.set_num_threads(1)
+    torch.manual_seed(job["seed"])
+    device, size = job["device"], job["train_size"]
+    # On a GPU the cores are free to load; on a CPU each already has a trial.
+    loading = {"num_workers": 3, "persistent_workers": True} if device == "cuda" else {}
+    training = DataLoader(Images(job, slice(size), True), job["batch_size"], True, **loading)
+    scoring = DataLoader(Images(job, slice(size, size + job["validation_size"]), False), 256)
+    model = network(job, config).to(device)
+    model(torch.zeros(2, *job["shape"], device=device))
+    own = [
+        p for m in model.modules() if isinstance(m, LazyReCA | LazyPReLU) for p in m.parameters()
+    ]
+    others = [p for p in model.parameters() if all(p is not each for each in own)]
+    groups = [
+        {"params": others, "weight_decay": job["weight_decay"]},
+        {"params": own, "weight_decay": 2 * config.get("reca.l2", 0)},
+    ]
+    optimizer = torch.optim.SGD(groups, job["learning_rate"], momentum=0.9, nesterov=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, job["epochs"] * len(training))
+    forward = torch.compile(model) if job["tuned"] else model
+    mixed = partial(torch.autocast, device, torch.bfloat16, job["tuned"] and device == "cuda")
+    for _ in range(job["epochs"]):
+        model.train()
+        for images, labels in training:
+            with mixed():
+                loss = F.cross_entropy(forward(images.to(device)), labels.to(device))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            if config["activation"] == "reca":
+                with torch.no_grad():
+                    for parameter in own:
+                        parameter.clamp_(min=0)
+        model.eval()
+        with torch.no_grad(), mixed():
+            right = sum((model(x.to(device)).argmax(1).cpu() == y).sum().item() for x, y in scoring)
+        tune.report({"top1": right / job["validation_size"], "nan": math.isnan(loss.item())})
+        if math.isnan(loss.item()):
+            return
+
+
+def suggest(trials: list[dict[str, Any]], trial: Any) -> dict[str, Any]:
+    """The next of our own search's trials, so that both sides train the same configurations."""
+    return trials[trial.suggest_int("index", trial.number, trial.number)]
+
+
+def main(path: Path) -> None:
+    job = json.loads(path.read_text())
+    machine = this_machine(Resources(job["device"], None, None, 0))
+    with cluster.local(machine), tempfile.TemporaryDirectory() as scratch:
+        from ray import tune
+        from ray.tune.schedulers import ASHAScheduler
+        from ray.tune.search.optuna import OptunaSearch
+
+        goal = {"metric": "top1", "mode": "max"}
+        share = {"cpu": min(4, machine.cores), "gpu": 0.25} if machine.gpus else {"cpu": 1}
+        results = tune.Tuner(
+            tune.with_resources(tune.with_parameters(train, job=job), share),
+            tune_config=tune.TuneConfig(
+                search_alg=OptunaSearch(partial(suggest, job["trials"]), **goal),
+                scheduler=ASHAScheduler(
+                    max_t=job["epochs"],
+                    grace_period=job["grace_epochs"],
+                    reduction_factor=job["reduction"],
+                    **goal,
+                ),
+                num_samples=len(job["trials"]),
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(storage_path=scratch, verbose=0),
+        ).fit()
+        if results.errors:
+            raise results.errors[0]
+        last = [result.metrics for result in results]
+    found = {
+        "best": max(each["top1"] for each in last),
+        "epochs": sum(each["training_iteration"] for each in last),
+        "nan": sum(each["nan"] for each in last),
+    }
+    path.with_name("found.json").write_text(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

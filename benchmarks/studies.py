@@ -1,0 +1,176 @@
+"""Times whole studies beside the hand-built peer, and all else that a user waits for.
+
+    python -m benchmarks.studies [searches] [tuned_searches] [waits] [growth]
+
+CIFAR-100 must be under $RECA_SEARCH_DATA. Times are wall times of fresh processes.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from reca_search.data.prepare import prepare
+from reca_search.search.storage import connect
+from reca_search.study.folder import StudyFolder
+from reca_search.study.reading import read_study
+from reca_search.study.space import parameters
+from reca_search.study.trials import read_trials
+
+STUDIES = Path(__file__).parents[1] / "studies"
+FULL = STUDIES / "cifar100_resnet32.yaml"
+PROGRAM = [sys.executable, "-m", "reca_search"]
+
+
+def _sets(overrides: dict[str, Any]) -> list[str]:
+    return [f"--set={key}={json.dumps(value)}" for key, value in overrides.items()]
+
+
+def _timed(*command: Any, **options: Any) -> tuple[float, str]:
+    start = time.perf_counter()
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    return time.perf_counter() - start, done.stdout
+
+
+def _shortened() -> dict[str, Any]:
+    """As much as two cores get through in minutes; on a GPU, all the images."""
+    import torch
+
+    short = {"training.epochs": 4, "search.trials": 12, "finals.seeds": 0}
+    return short if torch.cuda.is_available() else short | {"data.per_class": 8}
+
+
+def _peer(overrides: dict[str, Any], out: Path, tuned: bool) -> tuple[float, dict[str, Any]]:
+    """The peer, on the trials that our search in `out` chose."""
+    study, trials = read_study(FULL, overrides), read_trials(StudyFolder(out).database)
+    dataset, recipe = prepare(study.data), trials[0].config.recipe
+    job = {
+        **{name: getattr(dataset, name) for name in ("shape", "mean", "std", "train_size")},
+        **{name: getattr(recipe, name) for name in ("epochs", "batch_size", "learning_rate")},
+        "weight_decay": recipe.weight_decay,
+        "validation_size": dataset.validation_size,
+        "folder": str(dataset.folder),
+        "classes": len(dataset.classes),
+        "model": study.models[0].name,
+        "device": StudyFolder(out).read_manifest().environments[0].device,
+        "seed": study.search.seed,
+        "grace_epochs": study.search.grace_epochs,
+        "reduction": study.search.reduction,
+        "trials": [parameters(trial.config) for trial in trials],
+        "tuned": tuned,
+    }
+    (out / "job.json").write_text(json.dumps(job))
+    seconds, _ = _timed(sys.executable, "-m", "benchmarks.peer_study", out / "job.json")
+    return seconds, json.loads((out / "found.json").read_text())
+
+
+def _training_share(out: Path) -> float:
+    """Of the workers' time between their first trials and their last, the part spent in epochs."""
+    import optuna
+
+    folder = StudyFolder(out)
+    stored = optuna.load_study(study_name=None, storage=connect(folder.database)).trials
+    parallel = folder.read_manifest().environments[0].parallel
+    # A worker gets its next trial as its last one ends, so the trials' spans tile its time.
+    warm = stored[parallel:]
+    return sum(t.user_attrs["seconds"] for t in warm) / sum(
+        t.duration.total_seconds() for t in warm
+    )
+
+
+def searches(scratch: Path, tuned: bool = False) -> None:
+    print(
+        "| Search | Ours | Peer | Ratio | Epochs, ours and peer | Best top-1 | Training | check |"
+    )
+    print("| --- | --- | --- | --- | --- | --- | --- | --- |")
+    alone = {"space.rrelu": None, "baselines": []}
+    for name, space in (("ReCA alone", alone), ("All families", {})):
+        overrides, out = _shortened() | space, scratch / f"{name} {tuned}"
+        estimate = _timed(*PROGRAM, "check", FULL, *_sets(overrides))[1].split("about ")[-1].strip()
+        ours, _ = _timed(*PROGRAM, "run", FULL, "--out", out, *_sets(overrides))
+        theirs, found = _peer(overrides, out, tuned)
+        trials = read_trials(StudyFolder(out).database)
+        best, epochs = max(t.value or 0 for t in trials), sum(len(t.curve) for t in trials)
+        print(
+            f"| {name} | {ours:.0f} s | {theirs:.0f} s | {theirs / ours:.2f} "
+            f"| {epochs}, {found['epochs']} | {best:.1%}, {found['best']:.1%} "
+            f"| {_training_share(out):.1%} | {estimate} |",
+            flush=True,
+        )
+
+
+def tuned_searches(scratch: Path) -> None:
+    """The same, with `torch.compile` in the peer, and on a GPU mixed precision."""
+    searches(scratch, tuned=True)
+
+
+def waits(scratch: Path) -> None:
+    print("| Wait | Seconds |\n| --- | --- |")
+    print(f"| `--help` | {min(_timed(*PROGRAM, '--help')[0] for _ in range(3)):.2f} |")
+    start = time.perf_counter()
+    subprocess.run([*PROGRAM, "run", FULL, "--set=search.trails=3"], capture_output=True)
+    print(f"| The message for a bad study file | {time.perf_counter() - start:.2f} |")
+
+    cold = os.environ | {"RECA_SEARCH_CACHE": str(scratch / "cache")}
+    decode = "import reca_search.data.prepare as p; p.prepare(p.DataConfig('cifar100'))"
+    for name in ("Decoding CIFAR-100 for the first time", "Finding it in the cache"):
+        print(f"| {name} | {_timed(sys.executable, '-c', decode, env=cold)[0]:.1f} |")
+
+    quickstart, out = STUDIES / "quickstart.yaml", scratch / "quickstart"
+    estimate = re.findall(r"about (.*)", _timed(*PROGRAM, "check", quickstart)[1])[-1]
+    began = time.time()
+    seconds, _ = _timed(*PROGRAM, "run", quickstart, "--out", out)
+    first = StudyFolder(out).trial(0)
+    started = first.record.stat().st_mtime - sum(epoch.seconds for epoch in first.read().history)
+    print(f"| From `run` to the first epoch, at most | {started - began:.1f} |")
+    print(f"| The quickstart (`check` said {estimate}) | {seconds:.0f} |", flush=True)
+
+
+def growth(scratch: Path) -> None:
+    """One study of 1,000 short trials, measured as it passes each mark."""
+    overrides = {"data.per_class": 15, "training.epochs": 2, "finals.seeds": 0}
+    overrides |= {
+        "search.trials": 1000,
+        "search.grace_epochs": 1,
+        "resources.checkpoint_seconds": 0,
+    }
+    out = scratch / "growth"
+    command = [*PROGRAM, "run", STUDIES / "quickstart.yaml", "--out", out, *_sets(overrides)]
+    print("| Trials | Seconds a trial | Largest worker | Driver | Weights and checkpoints |")
+    print("| --- | --- | --- | --- | --- |")
+    ended: list[float] = []
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
+        driver = psutil.Process(run.pid)
+        for line in run.stdout:
+            if not re.match(r"trial \d+ \(.*\) (finished|pruned|diverged)", line):
+                continue
+            ended.append(time.perf_counter())
+            if len(ended) in (100, 300, 600, 990):
+                workers = [p for p in driver.children(recursive=True) if "Worker" in p.name()]
+                driver.suspend()  # so that no file goes while it is counted
+                disk = sum(file.stat().st_size for file in out.rglob("*.safetensors"))
+                driver.resume()
+                print(
+                    f"| {len(ended)} | {(ended[-1] - ended[-81]) / 80:.3f} "
+                    f"| {max(p.memory_info().rss for p in workers) / 2**20:.0f} MiB "
+                    f"| {driver.memory_info().rss / 2**20:.0f} MiB | {disk / 2**20:.1f} MiB |",
+                    flush=True,
+                )
+
+
+SECTIONS = {each.__name__: each for each in (searches, tuned_searches, waits, growth)}
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        for section in sys.argv[1:] or SECTIONS:
+            SECTIONS[section](Path(folder))
+            print()
