@@ -86,9 +86,7 @@ def run(
     try:
         api.run(study, out, _overrides(assignments), overwrite=overwrite)
     except KeyboardInterrupt:
-        typer.echo(
-            f"Interrupted. Run it again{' without --overwrite' * overwrite} to resume.", err=True
-        )
+        typer.echo("Interrupted. `run` resumes whatever study its folder holds.", err=True)
         raise
 
 

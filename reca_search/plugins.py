@@ -3,6 +3,8 @@
 import hashlib
 import importlib.util
 import inspect
+import math
+import os
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -10,6 +12,9 @@ from typing import Any
 
 from reca_search.errors import InputError
 from reca_search.settings import Choice, Number, Setting
+
+_imported: dict[Path, dict[str, Path]] = {}
+_appended: list[str] = []  # to sys.path
 
 
 def is_reference(name: str) -> bool:
@@ -21,6 +26,34 @@ def split(reference: str) -> tuple[Path, str]:
     """The file and the name in it."""
     file, _, name = reference.rpartition(":")
     return Path(file).expanduser(), name
+
+
+def imported_from(folder: Path) -> dict[str, Path]:
+    """The files of the modules that users' files have imported from `folder`, by module name."""
+    found = _imported.setdefault(folder, {})
+    for name, module in list(sys.modules.items()):
+        source = getattr(module, "__dict__", {}).get("__file__")
+        stem = os.path.join(folder, *name.split("."))  # noqa: PTH118 (there are thousands)
+        ours = name.partition(".")[0] == __package__
+        if source in (f"{stem}.py", f"{stem}{os.sep}__init__.py") and not ours:
+            found[name] = Path(source)
+    return found
+
+
+def _import_from(folder: Path) -> None:
+    """Make `import layers` mean the module in this folder, not one beside an earlier file."""
+    others = [each for each in _imported if each != folder]
+    for other in others:
+        for name in imported_from(other):
+            top = folder / name.partition(".")[0]
+            if top.is_dir() or top.with_suffix(".py").exists():
+                sys.modules.pop(name, None)
+    _imported.setdefault(folder, {})
+    # After the installed packages, so that a file of the user's never hides one of those.
+    ordered = [str(each) for each in (folder, *others)]
+    sys.path[:] = [entry for entry in sys.path if entry not in _appended]
+    _appended[:] = [entry for entry in ordered if entry not in sys.path]
+    sys.path += _appended
 
 
 def load(reference: str) -> Callable[..., Any]:
@@ -37,8 +70,7 @@ def load(reference: str) -> Callable[..., Any]:
     if module_name not in sys.modules:
         module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(module_name, None))
         module.__file__ = str(file)
-        if str(file.parent) not in sys.path:
-            sys.path.append(str(file.parent))
+        _import_from(file.parent)
         sys.modules[module_name] = module
         try:
             exec(compile(source, file, "exec"), vars(module))
@@ -60,7 +92,7 @@ def settings_of(target: Callable[..., Any], supplied: Collection[str]) -> dict[s
             continue
         if isinstance(default, bool):
             settings[name] = Choice(default, (False, True))
-        elif isinstance(default, int | float):
+        elif isinstance(default, int | float) and math.isfinite(default):
             whole = isinstance(default, int) and argument.annotation not in (float, "float")
             settings[name] = Number(default, integer=whole)
         elif isinstance(default, str):

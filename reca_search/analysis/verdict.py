@@ -10,6 +10,7 @@ import pandas as pd
 from reca_search.analysis.finals import Finals
 from reca_search.analysis.records import Comparison
 from reca_search.analysis.significance import ERROR_RATE, MOST_SEEDS, compare
+from reca_search.study.records import Trial
 
 CONFIDENCE = f"{1 - ERROR_RATE:.0%}"
 LARGER = 1.1  # from this ratio on, a winner's size is pointed out
@@ -37,7 +38,7 @@ def sentence(comparison: Comparison) -> str:
     if c.seeds_to_settle:
         advice = f"About {c.seeds_to_settle} seeds would settle a gap of this size."
     else:
-        advice = f"Even {max(MOST_SEEDS, c.seeds)} seeds are unlikely to settle it."
+        advice = f"A gap of this size would take over {max(MOST_SEEDS, c.seeds)} seeds to settle."
     sign = "+" if figures[0] > 0 else ""
     return (
         f"No difference could be shown between {c.candidate} and {c.baseline}: "
@@ -107,6 +108,17 @@ def _size_notes(finals: Finals, comparisons: list[Comparison]) -> Iterable[str]:
                     f"{each.baseline}, which may be why it wins."
                 )
                 break
+
+
+def gaps(finals: Finals, families: Iterable[str], leaders: Iterable[Trial]) -> Iterable[str]:
+    """What the finished finals leave out, which a reader might take to be in them."""
+    entered = {(each.finalist.contender, each.finalist.trial) for each in finals.standings}
+    best = {trial.contender: trial.number for trial in leaders}
+    for family in families if entered else ():
+        if not any(contender == family for contender, _ in entered):
+            yield f"{family} is not in the finals, which took only its space's finished trials."
+        elif family in best and (family, best[family]) not in entered:
+            yield f"The best trial of {family}, number {best[family]}, is not in these finals."
 
 
 def reach_verdict(finals: Finals, test_size: int) -> Verdict:

@@ -11,27 +11,22 @@ from reca_search import files
 from reca_search.data.decoded import Decoded, decode
 from reca_search.data.locations import Progress, cache_root, writing_to
 from reca_search.data.records import IMAGES_FILE, LABELS_FILE, DataConfig, Dataset
-from reca_search.data.registry import MAX_IMAGE_SIZE
+from reca_search.data.registry import LIMITS
 from reca_search.data.sources import find_origin
 from reca_search.data.splits import Rows, split
 from reca_search.errors import InputError
-from reca_search.settings import Number, resolve
+from reca_search.settings import resolve
 
 __all__ = ["cache_root", "prepare"]
 
 STATISTICS_FILE = "statistics.json"
 BLOCK_BYTES = 2**20
 
-_LIMITS = {
-    "per_class": Number(1, low=1, integer=True),
-    "image_size": Number(1, low=1, high=MAX_IMAGE_SIZE, integer=True),
-}
-
 
 def prepare(config: DataConfig, progress: Progress | None = None) -> Dataset:
     """Download, decode and split the data, doing only what the cache does not hold yet."""
     progress = progress or (lambda message: None)
-    resolve(_LIMITS, {key: value for key in _LIMITS if (value := getattr(config, key)) is not None})
+    resolve(LIMITS, {key: value for key in LIMITS if (value := getattr(config, key)) is not None})
     origin = find_origin(config.dataset, progress)
     source = origin.source
     if config.mirror and source and not source.mirror:

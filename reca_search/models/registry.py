@@ -60,13 +60,21 @@ ARCHITECTURES = {
 }
 
 
+def model_label(name: str) -> str:
+    """A registered name, or `file:factory`, since factories in different files share names."""
+    if not plugins.is_reference(name):
+        return name
+    file, factory = plugins.split(name)
+    return f"{file.stem}:{factory}"
+
+
 def find_architecture(name: str) -> Architecture:
     """The registered architecture that `name` spells, or the user's own from `file.py:factory`."""
     if not plugins.is_reference(name):
         return ARCHITECTURES[match(name, ARCHITECTURES, "model")]
     supplied = ["classes", "num_classes", "input_shape", "activation"]
     settings = plugins.settings_of(plugins.load(name), supplied)
-    return Architecture(plugins.split(name)[1], name, settings)
+    return Architecture(model_label(name), name, settings)
 
 
 def configure_model(name: str, /, **settings: object) -> ModelConfig:

@@ -101,13 +101,14 @@ class Agenda:
         for note in set(report.notes) - self._noted:
             self._noted.add(note)
             self._listener.note(note)
-        if report.outcome == "running":
-            if job.trial is None or not self.search.is_stopped(job.trial, report):
-                if report.checkpoint:
-                    files.write(job.folder.checkpoint, report.checkpoint)
-                    del self._deaths[job.folder]
-                self._listener.advanced(self)
-                return True
+        if report.outcome == "running" and (
+            job.trial is None or not self.search.is_stopped(job.trial, report)
+        ):
+            if report.checkpoint:
+                files.write(job.folder.checkpoint, report.checkpoint)
+                del self._deaths[job.folder]
+            self._listener.advanced(self)
+            return True
         del self.running[job.folder]
         if report.outcome == "out of memory" and running.plan.per_card > 1:
             # Several trials of one crowded card may fail together; that halves its share only once.
@@ -139,6 +140,8 @@ class Agenda:
             diverged = report.outcome == "diverged"
             job.folder.write(Run(job.config, report.history, report.cost, diverged))
             job.folder.error.unlink(missing_ok=True)
+        # A trial that an earlier run saw fail in this way must not stop every later one.
+        known = job.trial is not None and self.search.trials[job.trial].reason == report.message
         if job.trial is not None:
             self.search.end(job.trial, report)
             self._finals_stale = True
@@ -148,7 +151,8 @@ class Agenda:
             job.folder.checkpoint.unlink(missing_ok=True)
             self.finals_left.pop(job.folder, None)
         self._listener.ended(self, job, report)
-        self._watch_for_repeats(job, report.message if failed else None)
+        if not (failed and known):
+            self._watch_for_repeats(job, report.message if failed else None)
 
     def _watch_for_repeats(self, job: Job, error: str | None) -> None:
         """Contenders take turns, so a success clears only its own activation's errors."""

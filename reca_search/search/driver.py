@@ -89,13 +89,11 @@ def _train(study: Study, folder: StudyFolder, overwrite: bool, progress: Progres
         plan = resources.plan(study.resources, nodes, trial_bytes, forecast.most_at_once(study))
         files = code.collect(study)
 
-        stored = (
-            [] if overwrite else opening.stored_trials(folder, study, dataset.fingerprint, files)
-        )
+        stored = [] if overwrite else opening.stored_trials(folder, study, dataset, files)
         trials = carried_over(study, stored)
         sampler = Sampler(study, trials)
         preflight.require_a_trial_each(study, len(trials), sampler.untried())
-        if not trials:
+        if overwrite:
             opening.clear(folder)
         opening.record(folder, study, _manifest(study, dataset, plan, folder), files)
         storage = (

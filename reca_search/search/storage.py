@@ -54,6 +54,12 @@ def distribution(domains: Sequence[Domain], earlier: Sequence[Any] = ()) -> Base
     return FloatDistribution(min(values), max(values), log=log)
 
 
+def _values(trial: Trial) -> Sequence[float] | None:
+    """As Optuna does itself, give a pruned trial its last score."""
+    scored = trial.state in ("COMPLETE", "PRUNED") and not trial.diverged
+    return trial.curve[-1:] if scored and trial.curve else None
+
+
 class Storage:
     """The Optuna study in a folder. `distributions` is that of each parameter, by name."""
 
@@ -125,29 +131,28 @@ class Storage:
                         " VALUES (?, ?, ?, ?)",
                         [key, parameter, self._internal(parameter, value), written[parameter]],
                     )
-                for attribute in ("contender", "reason"):
+                for attribute in ("contender", "role", "reason"):
                     run(
                         "UPDATE trial_user_attributes SET value_json = ?"
                         " WHERE trial_id = ? AND key = ?",
                         [json.dumps(getattr(trial, attribute)), key, attribute],
                     )
-                if trial.state == "RUNNING":
-                    run(
-                        "UPDATE trials SET state = 'RUNNING', datetime_complete = NULL"
-                        " WHERE trial_id = ?",
-                        [key],
-                    )
+                ended = None if trial.state == "RUNNING" else str(datetime.now())
+                run(
+                    "UPDATE trials SET state = ?1, datetime_complete = ?2"
+                    " WHERE trial_id = ?3 AND state != ?1",
+                    [trial.state, ended, key],
+                )
 
     def _internal(self, parameter: str, value: Any) -> float:
         return self.distributions[parameter].to_internal_repr(value)
 
     def add(self, trial: Trial) -> None:
         """Store the next trial, in any state, in one transaction."""
-        scored = trial.state in ("COMPLETE", "PRUNED") and trial.curve and not trial.diverged
         stored = attributes(trial).items()
         template = optuna.trial.create_trial(
             state=TrialState[trial.state],
-            value=trial.curve[-1] if scored else None,
+            values=_values(trial),
             params=dict(trial.params),
             distributions={name: self.distributions[name] for name in trial.params},
             user_attrs={name: value for name, value in stored if name in SHOWN},
@@ -175,9 +180,7 @@ class Storage:
                 else:
                     self._storage.set_trial_system_attr(key, name, value)
             if trial.state != "RUNNING":
-                scored = trial.state != "FAIL" and not trial.diverged
-                values = trial.curve[-1:] if scored else None
-                self._storage.set_trial_state_values(key, TrialState[trial.state], values)
+                self._storage.set_trial_state_values(key, TrialState[trial.state], _values(trial))
 
     @property
     def seconds_searched(self) -> float:

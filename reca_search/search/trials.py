@@ -11,21 +11,35 @@ from reca_search.search.storage import Storage
 from reca_search.study.config import Study
 from reca_search.study.folder import StudyFolder
 from reca_search.study.records import Trial
-from reca_search.study.space import contenders, parameters, searched
+from reca_search.study.space import Contender, contenders, parameters, searched
+
+
+def _owner(trial: Trial, current: Sequence[Contender]) -> Contender | None:
+    """The contender to which a stored trial belongs now, if any has room for it."""
+    fitting = [each for each in current if each.allows(trial.config)]
+    return max(
+        fitting,
+        key=lambda each: (each.role == trial.role == "baseline", each.label == trial.contender),
+        default=None,
+    )
 
 
 def carried_over(study: Study, stored: Sequence[Trial]) -> list[Trial]:
-    """Stored trials as `study`, which may be wider now, names them. Failed ones get another go."""
+    """Stored trials as `study`, which may have changed, names them.
+
+    Those within its space get another go if they failed. Those outside it train no further.
+    """
     names = set(searched(study)).union(*(trial.params for trial in stored))
-    baselines = [each for each in contenders(study) if each.role == "baseline"]
-    trials = []
+    current, trials = contenders(study), []
     for trial in stored:
         params = {name: value for name, value in parameters(trial.config).items() if name in names}
-        labels = [b.label for b in baselines if trial.role == "baseline" and b.allows(trial.config)]
-        trial = replace(trial, params=params, contender=labels[0] if labels else trial.contender)
-        trials.append(
-            replace(trial, state="RUNNING", reason="") if trial.state == "FAIL" else trial
-        )
+        trial = replace(trial, params=params)
+        if owner := _owner(trial, current):
+            state = "RUNNING" if trial.state == "FAIL" else trial.state
+            trial = replace(trial, contender=owner.label, role=owner.role, state=state)
+        elif trial.state == "RUNNING":
+            trial = replace(trial, state="FAIL", reason="it left the space before it ended")
+        trials.append(trial)
     return trials
 
 

@@ -1,6 +1,5 @@
 """The user's own Python files: which a study needs, and where a stored reference points."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,24 +10,12 @@ from reca_search.study.config import Study
 from reca_search.training.records import TrialConfig
 
 
-def _imported_beside(file: Path) -> dict[str, Path]:
-    """The modules that have been imported from the folder of `file`."""
-    found = {}
-    for name, module in list(sys.modules.items()):
-        source = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(source, str) and name.partition(".")[0] != "reca_search":
-            stem = name.replace(".", "/")
-            for relative in (f"{stem}.py", f"{stem}/__init__.py"):
-                if source == str(file.parent / relative):
-                    found[f"code/{relative}"] = Path(source)
-    return found
-
-
 def collect(study: Study) -> dict[str, bytes]:
     """The files that the study names and those beside them that they imported, by stored path."""
     paths = dict(study.files)
     for file in study.files.values():
-        for stored, path in _imported_beside(file).items():
+        for path in plugins.imported_from(file.parent).values():
+            stored = f"code/{path.relative_to(file.parent).as_posix()}"
             if paths.setdefault(stored, path) != path:
                 raise InputError(f"{path} and {paths[stored]} have the same name; rename one")
     return {stored: path.read_bytes() for stored, path in paths.items()}

@@ -1,6 +1,5 @@
 """A study file as plain data, with the place that each key came from."""
 
-import copy
 import re
 import warnings
 from collections.abc import Iterator, Mapping
@@ -81,7 +80,9 @@ def _unshared(value: Any) -> Any:
     """A copy in which no two keys share an alias's value, so that `--set` changes only one."""
     if isinstance(value, Mapping):
         return {str(key): _unshared(item) for key, item in value.items()}
-    return [_unshared(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list | tuple):
+        return [_unshared(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
 
 
 def _parse(text: bytes, source: str, numbered: bool) -> tuple[Any, dict[Key, int]]:
@@ -105,6 +106,17 @@ def _parse(text: bytes, source: str, numbered: bool) -> tuple[Any, dict[Key, int
         raise PlacedError(f"{source}: {error}") from None
 
 
+def _by_name(listed: Any, source: str) -> dict[str, Any]:
+    """A name, or a list of names and mappings, as one mapping."""
+    entries: dict[str, Any] = {}
+    for item in listed if isinstance(listed, list) else [listed]:
+        for name, settings in item.items() if isinstance(item, dict) else [(str(item), None)]:
+            if name in entries:
+                raise InputError(f"{source}: {name} is listed twice; set the whole list instead")
+            entries[name] = settings
+    return entries
+
+
 class Document:
     """The keys and values of a study file, after any `--set`."""
 
@@ -122,8 +134,11 @@ class Document:
             raise InputError(f"{path}, line 1: expected keys, at least data.dataset and model")
         self._overridden: list[Key] = []
 
-    def override(self, dotted: str, value: Any, defaults: Mapping[str, Any]) -> None:
-        """Set one key, or with None remove it. `defaults` are the sections a file may omit."""
+    def override(self, dotted: str, value: Any, lists: Mapping[str, Any]) -> None:
+        """Set one key, or with None remove it.
+
+        `lists` has the default of each key under which entries are listed by name.
+        """
         key: Key = ()
         parent, rest = self.values, dotted
         while True:
@@ -131,15 +146,23 @@ class Document:
             whole = [name for name in parent if "." in name and f"{rest}.".startswith(f"{name}.")]
             name = whole[0] if whole else re.split(r"\.(?!py:)", rest)[0]
             rest = rest[len(name) + 1 :]
-            name = next((known for known in parent if spelling(known) == spelling(name)), name)
+            known = [*parent, *([] if key else lists)]
+            name = next((each for each in known if spelling(each) == spelling(name)), name)
             if not rest:
                 break
-            if not isinstance(parent.get(name), dict):
-                parent[name] = copy.deepcopy({} if key else defaults.get(name, {}))
+            if not key and (section := spelling(name)) in lists:
+                listed = lists[section] if parent.get(name) is None else parent[name]
+                parent[name] = _by_name(_unshared(listed), f"--set {dotted}")
+            elif not isinstance(parent.get(name), dict):
+                parent[name] = {}
             parent, key = parent[name], (*key, name)
         self._overridden.append((*key, name))
-        if value is None:
-            parent.pop(name, None)
+        if value is None and name in parent:
+            del parent[name]
+        elif value is None and len(key) == 1 and spelling(str(key[0])) in lists:
+            raise InputError(
+                f"--set {dotted}: there is no such entry; there are {', '.join(parent)}"
+            )
         else:
             parent[name] = _unshared(value)
 

@@ -135,10 +135,10 @@ class StudyFolder:
         _write(self.path / "finals" / "rounds.json", list[Round], rounds)
 
     def missing(self, finals: Round) -> list[tuple[Finalist, int]]:
-        """The runs of a round that have not ended, seed by seed."""
+        """The runs of a round that have not ended. Like ones adjoin, to reuse a GPU's graph."""
         return [
             (finalist, seed)
-            for seed in finals.seeds
             for finalist in finals.finalists
+            for seed in finals.seeds
             if not self.final(finalist, seed).record.exists()
         ]

@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from ruamel.yaml import YAML
 
 from reca_search import files, plugins
+from reca_search.data.records import Dataset
 from reca_search.errors import InputError
 from reca_search.study.config import Study
 from reca_search.study.folder import StudyFolder
@@ -83,15 +84,21 @@ def _changed_code(
 
 
 def stored_trials(
-    folder: StudyFolder, study: Study, fingerprint: str, code: Mapping[str, bytes]
+    folder: StudyFolder, study: Study, dataset: Dataset, code: Mapping[str, bytes]
 ) -> list[Trial]:
     """The trials on which `study` builds. Refuses a folder whose trials belong to another study."""
     trials = read_trials(folder.database)
     if not trials:
+        if (folder.path / "trials").exists() or (folder.path / "finals").exists():
+            raise InputError(
+                f"{folder.path} holds runs, but their optuna.db is gone\n{_WAY_FORWARD}"
+            )
         return []
     old = YAML(typ="safe").load(folder.study_file)
-    same_data = folder.read_manifest().data.fingerprint == fingerprint
-    trained = [trial for trial in trials if trial.curve and trial.state != "FAIL"]
+    same_data = folder.read_manifest().data.describes(dataset)
+    trained = [
+        trial for trial in trials if (trial.curve or trial.diverged) and trial.state != "FAIL"
+    ]
     changes = conflicts(old, resolved(study), same_data)
     changes += _changed_code(folder, study, code, trained)
     if changes:

@@ -133,7 +133,7 @@ class _Reader:
         for key, entry in entries:
             with self.document.at(key):
                 if found.setdefault(entry.label, entry) is not entry:
-                    raise InputError(f"{entry.label} is listed twice; list it once")
+                    raise InputError(f"{entry.label} is listed twice; each name may stand once")
         return tuple(found.values())
 
     def models(self) -> tuple[Entry, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from reca_search.data.records import Dataset
 from reca_search.settings import Scalar
 from reca_search.training.records import Cost, Epoch, TrialConfig
 
@@ -24,6 +25,11 @@ class DataSummary:
     train_size: int
     validation_size: int
     test_size: int
+    mirror: bool = False
+
+    def describes(self, dataset: Dataset) -> bool:
+        """Whether `dataset` has the same images and splits, and is augmented in the same way."""
+        return (self.fingerprint, self.mirror) == (dataset.fingerprint, dataset.mirror)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from ruamel.yaml import YAML
 
 from reca_search.study.config import Domain, Entry, Range, Study
 from reca_search.study.folder import FORMAT
+from reca_search.study.schema import SECTIONS
+from reca_search.training.recipes import find_recipe
 
 
 def plain_domain(domain: Domain) -> Any:
@@ -72,6 +74,12 @@ def _narrowed(prefix: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator
             yield f"{prefix}.{name}: {old.get(name, 'unset')} -> {new.get(name, 'unset')}"
 
 
+def _training(study: dict[str, Any], model: str) -> dict[str, Any]:
+    """The training section, with what it leaves to the recipe of one model."""
+    recipe = asdict(find_recipe(study["training"]["recipe"], model))
+    return {key: study["training"].get(key, recipe.get(key)) for key in SECTIONS["training"]}
+
+
 def conflicts(old: dict[str, Any], new: dict[str, Any], same_data: bool) -> list[str]:
     """Each change, as `key: old -> new`, after which stored trials would not compare with new ones.
 
@@ -86,7 +94,8 @@ def conflicts(old: dict[str, Any], new: dict[str, Any], same_data: bool) -> list
             changes += _narrowed(f"model.{name}", settings, new["model"][name])
     else:
         changes.append(f"model: {', '.join(old['model'])} -> {', '.join(new['model'])}")
-    changes += _narrowed("training", old["training"], new["training"])
+    for model in old["model"]:
+        changes += _narrowed("training", _training(old, model), _training(new, model))
     kept = ("seed", "grace_epochs", "reduction")
     changes += _narrowed("search", *({k: each["search"][k] for k in kept} for each in (old, new)))
-    return changes
+    return list(dict.fromkeys(changes))

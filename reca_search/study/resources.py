@@ -1,7 +1,7 @@
 """How many trials run at once, and what each of them gets."""
 
 import math
-import sys
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from reca_search.study.config import Resources
 GIB = 2**30
 WORKER_BYTES = GIB // 2  # Python, torch and Ray, or a CUDA context, before any training
 MOST_PER_CARD = 4
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,24 @@ class Plan:
         return f"{self.parallel} trial(s) at once on {self.device}, {each}"
 
 
+def _usable_memory() -> int:
+    """The least of the machine's memory, a container's limit and SLURM's allotment."""
+    limits = [psutil.virtual_memory().total]
+    stated = [file.read_text().strip() for file in map(Path, _CGROUP_LIMITS) if file.exists()]
+    limits += [int(limit) for limit in stated if limit.isdigit()]
+    for variable, times in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", usable_cores())):
+        if mebibytes := int(os.environ.get(variable) or 0):
+            limits.append(mebibytes * times * 2**20)
+    return int(min(limits))
+
+
 def this_machine(resources: Resources) -> Node:
     """What this job may use of this machine."""
     import torch
 
     cards = range(0 if resources.device == "cpu" else torch.cuda.device_count())
     sizes = [torch.cuda.get_device_properties(card).total_memory for card in cards]
-    limit = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else "max"
-    memory = min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else sys.maxsize)
-    return Node(usable_cores(), len(sizes), memory, min(sizes, default=0))
+    return Node(usable_cores(), len(sizes), _usable_memory(), min(sizes, default=0))
 
 
 def device_of(resources: Resources, nodes: list[Node]) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from reca_search.data.registry import LIMITS
 from reca_search.settings import Choice, Number, Setting
 from reca_search.study.folder import FORMAT
 
@@ -29,13 +30,13 @@ SECTIONS: dict[str, dict[str, Field]] = {
     "data": {
         "dataset": Field(TEXT, "A named data set, or a folder of class folders", optional=True),
         "per_class": Field(
-            _count(2, 2, 10**9), "At most this many images of a class in each source split", True
+            LIMITS["per_class"], "At most this many images of a class in each source split", True
         ),
         "split": Field(
             Choice("official", ("official", "paper")),
             "The data set's own test split, or the paper's pooled 80/20",
         ),
-        "image_size": Field(_count(32, 4, 1024), "The side to which images are brought", True),
+        "image_size": Field(LIMITS["image_size"], "The side to which images are brought", True),
         "mirror": Field(FLAG, "Whether augmentation flips images left to right", True),
     },
     "training": {
@@ -78,6 +79,7 @@ SECTIONS: dict[str, dict[str, Field]] = {
 
 # What a file that leaves these keys out gets. A ResNet diverges from an alpha of about 0.55.
 DEFAULTS: dict[str, Any] = {
+    "model": [],
     "space": {
         "reca": {
             "alpha": {"low": 0.25, "high": 0.55},

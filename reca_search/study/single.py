@@ -8,13 +8,15 @@ from typing import Any
 from reca_search import plugins
 from reca_search.activations.registry import find_family
 from reca_search.data.prepare import prepare
+from reca_search.data.records import Dataset
 from reca_search.errors import InputError, StudyError
+from reca_search.models.registry import model_label
 from reca_search.settings import spelling
 from reca_search.study.code import located
-from reca_search.study.config import Study
+from reca_search.study.config import Resources
 from reca_search.study.folder import StudyFolder
 from reca_search.study.reading import read_study
-from reca_search.study.resources import device_of, plan, this_machine
+from reca_search.study.resources import plan, this_machine
 from reca_search.study.space import Contender, contenders, short_name, usual
 from reca_search.study.trials import read_trials
 from reca_search.training.records import Diverged, TrialConfig
@@ -39,7 +41,9 @@ def train_activation(
 ) -> None:
     """Train the configuration with which the search would start that activation."""
     contender = _contender(path, overrides, activation)
-    _train(contender.study, contender.draw(usual), None, say)
+    study = contender.study
+    config = located(contender.draw(usual), study.files.__getitem__)
+    _train(study.resources, prepare(study.data, say), config, say)
 
 
 def train_trial(
@@ -50,29 +54,33 @@ def train_trial(
     trials = read_trials(folder.database)
     if not 0 <= number < len(trials):
         raise InputError(f"{path} has no trial {number}; it has {len(trials)}, counted from 0")
-    threads = folder.read_manifest().environments[-1].threads
-    _train(read_study(folder.study_file, overrides), trials[number].config, threads, say)
+    if fixed := [key for key in overrides if not key.startswith(("resources.", "data.dataset"))]:
+        raise InputError(f"--set {fixed[0]}: a stored trial keeps its settings; use --activation")
+    study, manifest = read_study(folder.study_file, overrides), folder.read_manifest()
+    dataset = prepare(study.data, say)
+    if not manifest.data.describes(dataset):
+        raise InputError(f"{study.data.dataset} no longer holds the images of this study")
+    threads = study.resources.threads or manifest.environments[-1].threads
+    config = located(trials[number].config, folder.path.joinpath)
+    _train(replace(study.resources, threads=threads), dataset, config, say)
 
 
 def _train(
-    study: Study, config: TrialConfig, threads: int | None, say: Callable[[str], None]
+    resources: Resources, dataset: Dataset, config: TrialConfig, say: Callable[[str], None]
 ) -> None:
     import torch
 
     from reca_search.training.footprint import footprint
     from reca_search.training.trainer import Trainer
 
-    machine = this_machine(study.resources)
-    alone = replace(study.resources, parallel=1)
-    device = device_of(alone, [machine])
-    dataset = prepare(study.data, say)
-    config = located(config, study.files.__getitem__)
-    planned = plan(alone, [machine], footprint(config, dataset).bytes, runs=1)
-    torch.set_num_threads(threads or planned.threads)
-    trainer = Trainer(config, dataset, device)
+    alone, needed = replace(resources, parallel=1), footprint(config, dataset).bytes
+    planned = plan(alone, [this_machine(resources)], needed, runs=1)
+    torch.set_num_threads(planned.threads)
+    trainer = Trainer(config, dataset, planned.device)
     settings = " ".join(f"{name}={value}" for name, value in config.activation.settings.items())
-    say(f"{short_name(config.activation.family)} in {short_name(config.model.name)}: {settings}")
-    say(f"{trainer.cost.parameters:,} parameters, {dataset.train_size:,} images, on {device}")
+    family = short_name(config.activation.family)
+    say(f"{family} in {model_label(config.model.name)}: {settings}")
+    say(f"{trainer.cost.parameters:,} parameters, {dataset.train_size:,} images, {planned.device}")
     try:
         for _ in range(config.recipe.epochs):
             epoch = trainer.run_epoch()

@@ -8,7 +8,7 @@ from typing import Any
 
 from reca_search import plugins
 from reca_search.activations.registry import ActivationConfig
-from reca_search.models.registry import ModelConfig
+from reca_search.models.registry import ModelConfig, model_label
 from reca_search.settings import Scalar
 from reca_search.study.config import Domain, Entry, Range, Study, is_fixed
 from reca_search.study.records import Role
@@ -26,7 +26,7 @@ def short_name(name: str) -> str:
 
 def parameters(config: TrialConfig) -> dict[str, Scalar]:
     """Everything in `config` that can be searched, under its parameter's name."""
-    family, model = short_name(config.activation.family), short_name(config.model.name)
+    family, model = short_name(config.activation.family), model_label(config.model.name)
     shared = ("batch_size", "learning_rate", "weight_decay")
     return {
         "activation": family,

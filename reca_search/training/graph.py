@@ -14,6 +14,7 @@ from reca_search.training.records import TrialConfig
 from reca_search.training.step import Step, seeded
 
 Train = Callable[[Tensor, Tensor, float], Tensor]
+Outcome = tuple[float, list[Tensor]]  # a step's loss, and its change to each group of parameters
 
 # Past this loss, rounding decides the gradients, and a comparison shows nothing.
 _COMPARABLE = 100.0
@@ -54,8 +55,15 @@ def _captured(update: Callable[[], Tensor], device: torch.device) -> Callable[[]
         stream.wait_stream(torch.cuda.current_stream())
         # Compiling and tuning cannot be captured, so they happen in these first steps.
         with torch.cuda.stream(stream), torch.backends.cudnn.flags(True, benchmark=True):
-            for _ in range(3):
+            for _ in range(2):
                 update()
+            # A step that waits for the GPU must fail here: a failed capture is hard to undo.
+            mode = torch.cuda.get_sync_debug_mode()
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                update()
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 loss = update()
@@ -113,23 +121,27 @@ def _structure(step: Step, config: TrialConfig, batch: Batch) -> Hashable:
     )
 
 
-def _trial_step(train: Train, twin: Step, step: Step, batch: Batch) -> tuple[float, Tensor]:
-    """The loss and the change in the weights, when `train` takes `twin` one step from `step`."""
+def _trial_step(train: Train, twin: Step, step: Step, batch: Batch) -> Outcome:
+    """What happens when `train` takes `twin` one step from `step`."""
     twin.load(step.state())
     with seeded(0, step.device):
         loss = float(train(*batch, _CHECK_RATE))
-    changes = [(twin.trained[name] - p).detach().flatten() for name, p in step.trained.items()]
-    return loss, torch.cat(changes)
+    # The activations' few parameters are compared apart, or the weights would drown them.
+    groups = [
+        zip(*each, strict=True) for each in zip(twin.groups, step.groups, strict=True) if each[0]
+    ]
+    return loss, [torch.cat([(new - old).detach().flatten() for new, old in g]) for g in groups]
 
 
-def _checked_replay(step: Step, batch: Batch, expected: tuple[float, Tensor]) -> Replay | None:
+def _checked_replay(step: Step, batch: Batch, expected: Outcome) -> Replay | None:
     try:
         with seeded(0, step.device):
             replay = Replay(step, batch)
-        loss, change = _trial_step(replay, replay.step, step, batch)
+        loss, changes = _trial_step(replay, replay.step, step, batch)
         # Wide limits: in bfloat16, fusing alone moves a deep network's first gradients by tenths.
-        if abs(loss - expected[0]) <= 0.05 * (1 + expected[0]) and (
-            (change - expected[1]).norm() <= 0.75 * expected[1].norm()
+        if abs(loss - expected[0]) <= 0.05 * (1 + expected[0]) and all(
+            (found - eager).norm() <= 0.75 * eager.norm()
+            for found, eager in zip(changes, expected[1], strict=True)
         ):
             return replay
         reason = "it does not agree with the eager step"

@@ -40,7 +40,7 @@ class Step:
         self.activations = activations_in(self.model, activation.family)
         own = {p for module in self.activations.values() for p in module.parameters()}
         self.trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
-        self._groups: list[list[Tensor]] = [
+        self.groups: list[list[Tensor]] = [
             [p for p in self.trained.values() if (p in own) == in_activation]
             for in_activation in (False, True)
         ]
@@ -72,7 +72,7 @@ class Step:
             loss = loss_of(*batch)
             loss.backward()
         with torch.no_grad():
-            for group, decay in zip(self._groups, self._decays, strict=True):
+            for group, decay in zip(self.groups, self._decays, strict=True):
                 if used := [p for p in group if p.grad is not None]:
                     gradients: list[Any] = [p.grad for p in used]
                     torch._foreach_add_(gradients, torch._foreach_mul(used, decay))

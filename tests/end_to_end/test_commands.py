@@ -1,13 +1,19 @@
+import os
 import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
 
 import reca_search
 from reca_search.cli import app
+from reca_search.data.prepare import prepare
+from reca_search.study.folder import StudyFolder
+from reca_search.study.opening import stored_trials
+from reca_search.study.reading import read_study
 from tests.end_to_end.commands import ROOT, TINY, command, trials_in
 
 STORED = sorted((ROOT / "tests/stored").iterdir())
@@ -58,11 +64,14 @@ def test_a_folder_of_other_files_is_never_taken_for_a_study(tmp_path):
     assert (tmp_path / "study.yaml").read_text() == TINY
 
 
-def test_train_needs_no_ray_or_optuna_and_takes_any_activation(tmp_path):
+def test_train_needs_no_ray_optuna_or_compiler_and_takes_any_activation(tmp_path):
     (tmp_path / "tiny.yaml").write_text(TINY)
     without = "import sys; sys.modules.update(ray=None, optuna=None); import reca_search.__main__"
     arguments = ["train", "tiny.yaml", "--activation", "GELU"]
-    printed = subprocess.check_output([sys.executable, "-c", without, *arguments], cwd=tmp_path)
+    bare = os.environ | {"PATH": "", "CXX": "none", "NUMBA_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", without, *arguments], cwd=tmp_path, env=bare
+    )
     assert printed.count(b"validation top-1") == 4
     assert b"gelu in small_cnn" in printed
     fixed = here("train", tmp_path / "tiny.yaml", "--activation=reca", "--set=space.reca.beta=1.5")
@@ -102,3 +111,31 @@ def test_a_study_of_a_newer_format_is_refused(tmp_path):
     assert "newer reca-search" in command("report", folder, status=2).stderr
     with pytest.raises(reca_search.InputError, match="format 99"):
         here("run", tmp_path / "tiny.yaml", "--out", folder, "--overwrite")
+
+
+def test_a_study_that_lost_its_database_is_not_deleted(tmp_path):
+    folder = shutil.copytree(STORED[-1], tmp_path / "study")
+    (folder / "optuna.db").unlink()
+    with pytest.raises(reca_search.InputError, match="is gone"):
+        here("run", folder / "study.yaml", "--out", folder)
+    assert (folder / "finals/rounds.json").exists()
+
+
+def test_other_augmentation_is_another_study(tmp_path):
+    folder = StudyFolder(shutil.copytree(STORED[-1], tmp_path / "study"))
+    study = read_study(folder.study_file, {"data.mirror": True})
+    dataset = replace(prepare(read_study(folder.study_file).data), mirror=True)
+    with pytest.raises(reca_search.InputError, match="mirror: unset -> True"):
+        stored_trials(folder, study, dataset, {})
+
+
+def test_the_verdict_says_what_the_finals_left_out(tmp_path):
+    folder = StudyFolder(shutil.copytree(STORED[-1], tmp_path / "study"))
+    assert reca_search.load(folder.path).verdict.notes == []
+    folder.write_manifest(replace(folder.read_manifest(), families=("reca", "gelu")))
+    (finals,) = folder.read_rounds()
+    older = tuple(replace(each, trial=0) for each in finals.finalists)
+    folder.write_rounds([replace(finals, finalists=older)])
+    stale, absent = reca_search.load(folder.path).verdict.notes
+    assert "best trial of reca" in stale
+    assert "gelu is not in the finals" in absent

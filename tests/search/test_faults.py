@@ -1,8 +1,10 @@
+from contextlib import suppress
+
 import pytest
 
 from reca_search import StudyError
 from reca_search.study.resources import Plan
-from tests.search.simulation import peak_at_beta_one
+from tests.search.simulation import Killed, peak_at_beta_one
 
 
 def failing(family, outcome, from_epoch=1):
@@ -49,3 +51,30 @@ def test_a_trial_too_large_for_a_whole_card_fails_and_leaves_the_finals_open(sim
     trials = simulation.run(overrides, failing("relu", "out of memory"), Plan("cuda", 2, 1, 2))
     assert (trials[0].state, len(simulation.agenda.failed_finals)) == ("FAIL", 1)
     assert len(simulation.folder.missing(simulation.folder.read_rounds()[-1])) == 1
+
+
+def test_trials_that_always_fail_do_not_block_later_runs(simulation):
+    def score(config, epoch):
+        broken = config.activation.settings.get("beta", 0) > 1.2
+        return "error" if broken else peak_at_beta_one(config, epoch)
+
+    for _ in range(9):
+        with suppress(StudyError):
+            simulation.run({"search.trials": 24}, score)
+    failed = [t.number for t in simulation.trials if t.state == "FAIL"]
+    assert len(simulation.trials) == 24
+    assert len(failed) > 3
+    assert simulation.folder.missing(simulation.folder.read_rounds()[-1]) == []
+
+    simulation.started.clear()
+    simulation.run({"search.trials": 25, "space.reca.beta": {"low": 0, "high": 1.2}}, score)
+    assert [job.trial for job in simulation.started if job.trial] == [24]
+
+
+def test_an_unfinished_trial_that_left_the_space_is_closed(simulation):
+    with pytest.raises(Killed):
+        simulation.run(kill_after=14)
+    assert (simulation.trials[2].contender, simulation.trials[2].state) == ("reca", "RUNNING")
+    trials = simulation.run({"space.reca": None})
+    assert [t.state for t in trials].count("RUNNING") == 0
+    assert (trials[2].state, len(trials[2].curve)) == ("FAIL", 2)

@@ -78,3 +78,11 @@ def test_a_diverged_seed_is_recorded_and_not_run_again(simulation):
     (finals,) = simulation.folder.read_rounds()
     runs = [simulation.folder.final(finals.finalists[0], seed).read() for seed in finals.seeds]
     assert ([run.diverged for run in runs], len(finals_started(simulation))) == ([False, True], 8)
+
+
+def test_roles_follow_an_activation_between_the_space_and_the_baselines(simulation):
+    simulation.run({"space": {"swish": {}}, "baselines": ["elu"]})
+    trials = simulation.run({"space": {"elu": {}}, "baselines": ["swish"]})
+    assert {t.contender: t.role for t in trials} == {"elu": "candidate", "swish": "baseline"}
+    swish, elu = simulation.folder.read_rounds()[-1].finalists
+    assert (swish.role, elu.role, elu.reference) == ("baseline", "candidate", swish.key)

@@ -267,3 +267,21 @@ def test_any_value_under_any_key_is_refused_or_read_the_same_again(tmp_path_fact
     else:
         path.write_text(to_yaml(study))
         assert read_study(path) == study
+
+
+def test_an_override_reaches_into_a_list_by_name_and_keeps_the_rest(read):
+    text = "data: {dataset: digits}\nmodel: [{resnet: {}}, small_cnn]\nspace: [reca, rrelu, gelu]\n"
+    changes = ("model.resnet.depth=14", "space.gelu=null", "baselines.prelu.granularity=neuron")
+    study = read(text, *changes)
+    labels = [entry.label for entry in study.models + study.space + study.baselines]
+    assert labels == ["resnet", "small_cnn", "reca", "rrelu", "relu", "prelu (neuron)"]
+    assert study.models[0].domains["depth"] == (14,)
+    for wrong in ("space.rrleu=null", "baselines.0=swish", "serch.trials=null"):
+        with pytest.raises(InputError, match=r"^--set "):
+            read(text, wrong)
+
+
+def test_a_model_with_a_recipe_of_its_own_can_join_a_study(read):
+    text = "data: {dataset: digits}\nmodel: resnet20\ntraining: {recipe: paper, epochs: 9}"
+    wider = read(text, "model=[resnet20, densenet121]")
+    assert conflicts(resolved(read(text)), resolved(wider), True) == []

@@ -6,7 +6,7 @@ import pytest
 
 from reca_search import InputError
 from reca_search.study.config import Resources
-from reca_search.study.resources import GIB, Node, Plan, plan
+from reca_search.study.resources import GIB, Node, Plan, plan, this_machine
 
 LAPTOP = Node(cores=8, gpus=0, memory=16 * GIB)
 SERVER = Node(cores=32, gpus=2, memory=256 * GIB, gpu_memory=24 * GIB)
@@ -65,3 +65,8 @@ def test_cores_follow_the_job_and_not_the_host(prelude, environment):
     program = f"{prelude}; from reca_search.cores import usable_cores; print(usable_cores())"
     printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | environment)
     assert int(printed) == 1
+
+
+def test_memory_follows_slurms_allotment(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1024")
+    assert this_machine(asking("cpu")).memory == GIB
