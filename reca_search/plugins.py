@@ -43,11 +43,10 @@ def imported_from(folder: Path) -> dict[str, Path]:
 def _import_from(folder: Path) -> None:
     """Make `import layers` mean the module in this folder, not one beside an earlier file."""
     others = [each for each in _imported if each != folder]
-    for other in others:
-        for name in imported_from(other):
-            top = folder / name.partition(".")[0]
-            if top.is_dir() or top.with_suffix(".py").exists():
-                sys.modules.pop(name, None)
+    for name in {name for other in others for name in imported_from(other)}:
+        top = folder / name.partition(".")[0]
+        if top.is_dir() or top.with_suffix(".py").exists():
+            sys.modules.pop(name, None)
     _imported.setdefault(folder, {})
     # After the installed packages, so that a file of the user's never hides one of those.
     ordered = [str(each) for each in (folder, *others)]
