@@ -93,6 +93,7 @@ def ours(
     rungs: tuple[int, ...] | None = None,
     paper_first: bool = True,
     random_trials: int = sampler.RANDOM_TRIALS,
+    spared: int = asha.SPARED,
     pasha: bool = False,
 ) -> Steps:
     """The product's sampler and rung rule. Each option is a design that was weighed."""
@@ -112,7 +113,7 @@ def ours(
             trial = proposer.propose(number)
         record = table[_key(dict(trial.params))]
         end = len(record.curve)
-        for rung in levels[:-1]:
+        for rung in levels[:-1] if number >= spared else ():
             curve = record.curve[:rung]
             # Under PASHA only a new leader at the top rung is trained on, to give an answer.
             reduction = 10**6 if pasha and rung >= levels[top] else study.search.reduction
@@ -132,10 +133,10 @@ METHODS: dict[str, Callable[..., Steps]] = {
     "peer: TPE with ASHA": peer,
     "random, unpruned": unpruned_random,
     "ours": ours,
+    "ours, one trial spared": partial(ours, spared=1),
     "ours, random first trial": partial(ours, paper_first=False),
     "ours, TPE after 4 trials": partial(ours, random_trials=4),
     "ours, rungs 1, 3, 9": partial(ours, rungs=(1, 3, 9)),
-    "ours, rungs 2, 5, 10": partial(ours, rungs=(2, 5, 10)),
     "ours, rungs 5, 10": partial(ours, rungs=(5, 10)),
     "ours, PASHA": partial(ours, pasha=True),
 }

@@ -1,11 +1,11 @@
-# The full search in a size that two cores finish in minutes. examples/study is its result on a sample
-# of CIFAR-10.
+# The full search, in a size that two cores finish in minutes. examples/study is its result on a
+# sample of CIFAR-10.
 data:
   dataset: cifar10
-  per_class: 400
+  per_class: 250
 model: {resnet: {depth: 8}}
 training:
-  epochs: 12
+  epochs: 10
   batch_size: 64
 space:
   reca:

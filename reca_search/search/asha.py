@@ -3,6 +3,10 @@
 import math
 from collections.abc import Sequence
 
+# A family's first trials are never stopped. The first is its default setting, and all give TPE
+# final scores that no early rung has selected, where a slow starter would have been lost.
+SPARED = 3
+
 
 def passing(arrivals: int, reduction: int) -> int:
     """How many of the trials that have reached a rung are good enough to go on."""
@@ -21,7 +25,8 @@ def expected_epochs(trials: int, epochs: int, rungs: Sequence[int], reduction: i
     for rung in rungs:
         total += arrivals * (rung - start)
         arrivals = sum(
-            min(1, arrivals - before) * passing(before + 1, reduction) / (before + 1)
+            min(1, arrivals - before)
+            * (1 if before < SPARED else passing(before + 1, reduction) / (before + 1))
             for before in range(math.ceil(arrivals))
         )
         start = rung

@@ -7,23 +7,19 @@ metadata addresses who hosts it, even with usage statistics and the dashboard of
 import ipaddress
 import logging
 import os
-import re
 import secrets
 import signal
 import socket
-import subprocess
-import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-import psutil
-
 from reca_search.errors import InputError, StudyError
+from reca_search.search.lifeline import watched_folder
 from reca_search.study.resources import Node
 
 _OUTWARD = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
@@ -88,52 +84,16 @@ def local(machine: Node) -> Iterator[None]:
         # Nothing here scales up or forwards logs, and these would delay the first epoch.
         for unused in ("start_monitor", "start_log_monitor"):
             stack.enter_context(mock.patch(f"ray._private.node.Node.{unused}"))
-        # Not under TMPDIR, which can be too long for the path of a socket.
-        scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(
-                prefix="reca-", dir=os.environ.get("RAY_TMPDIR", "/tmp"), ignore_cleanup_errors=True
-            )
-        )
-        with (
-            _session(
-                ray,
-                address="local",
-                num_cpus=machine.cores,
-                num_gpus=machine.gpus,
-                include_dashboard=False,
-                object_store_memory=min(machine.memory // 10, 2**31),
-                _temp_dir=scratch,
-            ),
-            _lifeline(scratch),
+        with _session(
+            ray,
+            address="local",
+            num_cpus=machine.cores,
+            num_gpus=machine.gpus,
+            include_dashboard=False,
+            object_store_memory=min(machine.memory // 10, 2**31),
+            _temp_dir=stack.enter_context(watched_folder()),
         ):
             yield
-
-
-@contextmanager
-def _lifeline(scratch: str) -> Iterator[None]:
-    """Clean up after Ray if this process is killed outright, which closes the pipe.
-
-    Ray's servers and workers then end by themselves, but its two agents would stay for minutes,
-    trying to report that.
-    """
-    agents = []
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            # They take these titles once started; until then they are known by their files.
-            title = " ".join(child.cmdline()[:3])
-            if re.search(r"^ray::\w+Agent|/ray/\S*(agent|agent/main)\.py", title):
-                agents.append(str(child.pid))
-    command = ["sh", "-c", 'read _; kill -9 "$@"; rm -rf "$0"', scratch, *agents]
-    pipes: Any = {
-        "stdin": subprocess.PIPE,
-        "stdout": subprocess.DEVNULL,
-        "stderr": subprocess.STDOUT,
-    }
-    with subprocess.Popen(command, start_new_session=True, **pipes) as lifeline:
-        try:
-            yield
-        finally:
-            lifeline.kill()
 
 
 def _reach(address: str) -> bool:

@@ -105,7 +105,7 @@ class Search:
         if epoch not in self.study.rungs or epoch < len(trial.curve) or trial.role == "baseline":
             return False
         family = [self.trials[each] for each in self._sampler.numbers(trial.contender)]
-        if family[:1] == [trial]:  # the paper's own setting, and the family's sure finalist
+        if trial in family[: asha.SPARED]:
             return False
         # A trial that later diverged would otherwise keep out those that could finish.
         rivals = [each.curve for each in family if each is not trial and not each.diverged]

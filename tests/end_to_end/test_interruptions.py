@@ -3,6 +3,7 @@ import random
 import signal
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -44,7 +45,9 @@ def interrupt(arguments, moment, which):
         # A terminal sends Ctrl-C to the whole group; a scheduler or the kernel picks the driver.
         (os.killpg if which == signal.SIGINT else os.kill)(run.process.pid, which)
         status = run.process.wait(120)
-        wait_until(lambda: not run.family(), 60)
+        with suppress(AssertionError):
+            wait_until(lambda: not run.family(), 60)
+        assert [each.cmdline() for each in run.family()] == []
         printed = run.process.stdout.read()
         # Python has no handler in its first instants, nor in its last.
         assert status in (130, -which, 0), printed
@@ -141,6 +144,7 @@ def test_fifty_kills_at_random_moments_lose_nothing(tmp_path, monkeypatch):
         while interrupt([study, "--out", out], at_random, generator.choice(SIGNALS)):
             reached = ("finals/*/seed-2/run.json", "finals", "trials", "optuna.db", "")
             phases.append(next(sign for sign in reached if not sign or any(out.glob(sign))))
+        print(len(phases), end=" ", flush=True)
         assert (len(trials_in(out)), outcome(out)) == (6, expected)
         assert (out / "report.html").exists()
     print(f"\n{len(phases)} kills of {studies} studies, by the last file there:")

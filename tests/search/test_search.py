@@ -33,11 +33,12 @@ def test_baselines_go_first_and_no_family_is_starved_or_repeated(simulation):
     assert len({repr(t.config) for t in trials}) == 12
 
 
-def test_baselines_and_the_papers_setting_are_never_pruned(simulation):
+def test_baselines_and_each_familys_first_trials_are_never_pruned(simulation):
     trials = simulation.run(NO_FINALS, plan=Plan("cpu", 8, 1))
     paper = {"alpha": 0.5, "beta": 0.05, "delta": 0.05, "granularity": "channel", "l2": 1e-7}
     assert trials[2].config.activation.settings.items() >= paper.items()
     assert [t.state for t in trials[:4]] == ["COMPLETE"] * 4
+    assert [t.state for t in trials if t.contender == "reca"][:3] == ["COMPLETE"] * 3
     assert any(t.state == "PRUNED" and t.curve[0] > trials[2].curve[0] for t in trials)
 
 
@@ -89,7 +90,8 @@ def test_the_forecast_of_epochs_matches_searches_over_random_curves():
         curves = []
         for _ in range(30):
             curve = [generator.random() for _ in range(20)]
-            stops = [rung for rung in (2, 6) if not asha.passes(curve[:rung], curves, 3)]
+            rungs = (2, 6) if len(curves) >= asha.SPARED else ()
+            stops = [rung for rung in rungs if not asha.passes(curve[:rung], curves, 3)]
             curves.append(curve[: min(stops, default=20)])
         totals.append(sum(map(len, curves)))
     assert asha.expected_epochs(30, 20, (2, 6), 3) == pytest.approx(mean(totals), rel=0.08)
