@@ -8,9 +8,7 @@ import ipaddress
 import logging
 import os
 import secrets
-import signal
 import socket
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,6 +21,7 @@ from reca_search.search.lifeline import watched_folder
 from reca_search.study.resources import Node
 
 _OUTWARD = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+_NO_HANDLER = "RAY_DISABLE_FAILURE_SIGNAL_HANDLER"
 _CONNECT_SECONDS = 5
 
 
@@ -60,13 +59,12 @@ def _session(ray: Any, **options: Any) -> Iterator[None]:
         stack.callback(logger.setLevel, logger.level)
         # Ray prints its own account of a worker's death, whatever `log_to_driver` says.
         stack.enter_context(mock.patch("ray._private.worker._worker_logs_enabled", False))
-        on_term = signal.getsignal(signal.SIGTERM)
+        # Ray would put two handlers for SIGTERM before the program's own: one exits, one aborts.
+        stack.enter_context(mock.patch.object(ray._private.ray_constants, _NO_HANDLER, True))
+        stack.enter_context(mock.patch.dict(os.environ, {_NO_HANDLER: "1"}))
+        stack.enter_context(mock.patch("ray._private.utils.set_sigterm_handler"))
         stack.callback(ray.shutdown)
-        try:
-            ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
-        finally:
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, on_term)  # which Ray has replaced with its own
+        ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
         yield
 
 

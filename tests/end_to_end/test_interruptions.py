@@ -42,6 +42,7 @@ def interrupt(arguments, moment, which):
         if run.process.poll() is not None:
             assert run.process.returncode == 0, run.process.stdout.read()
             return False
+        reported = (arguments[-1] / "report.html").exists()
         # A terminal sends Ctrl-C to the whole group; a scheduler or the kernel picks the driver.
         (os.killpg if which == signal.SIGINT else os.kill)(run.process.pid, which)
         status = run.process.wait(120)
@@ -50,7 +51,7 @@ def interrupt(arguments, moment, which):
         assert [each.cmdline() for each in run.family()] == []
         printed = run.process.stdout.read()
         # Python has no handler in its first instants, nor in its last.
-        assert status in (130, -which, 0), printed
+        assert status in (130, -which) or (status == 0 and reported), printed
         assert status == -which or "Traceback" not in printed, printed
         return status != 0
 
@@ -137,12 +138,20 @@ def test_fifty_kills_at_random_moments_lose_nothing(tmp_path, monkeypatch):
         out = tmp_path / f"study-{studies}"
         monkeypatch.setenv("RECA_SEARCH_CACHE", str(tmp_path / f"cache-{studies}"))
 
-        def at_random(run):
-            until = time.monotonic() + generator.uniform(0, span)
+        def written(out=out):
+            return len([*out.glob("**/run.json"), *out.glob("summary.json")])
+
+        def at_random(run, written=written):
+            """Starting up takes most of the time, so most moments are counted from a file."""
+            delay = generator.uniform(0, 0.6 * span)
+            if generator.random() < 0.6:
+                goal, delay = written() + generator.randint(1, 2), generator.uniform(0, 0.1)
+                wait_until(lambda: written() >= goal or run.process.poll() is not None)
+            until = time.monotonic() + delay
             wait_until(lambda: time.monotonic() > until or run.process.poll() is not None)
 
         while interrupt([study, "--out", out], at_random, generator.choice(SIGNALS)):
-            reached = ("finals/*/seed-2/run.json", "finals", "trials", "optuna.db", "")
+            reached = ("summary.json", "finals", "trials", "optuna.db", "")
             phases.append(next(sign for sign in reached if not sign or any(out.glob(sign))))
         print(len(phases), end=" ", flush=True)
         assert (len(trials_in(out)), outcome(out)) == (6, expected)
