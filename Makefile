@@ -16,7 +16,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 soak: .venv/installed
-	$(BIN)/python -m pytest -m soak -s
+	$(BIN)/python -m pytest -m soak -n 2 -rP
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks

@@ -8,7 +8,9 @@ import ipaddress
 import logging
 import os
 import secrets
+import signal
 import socket
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -50,6 +52,24 @@ def contained(loopback: bool = True) -> Iterator[Any]:
 
 
 @contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C and SIGTERM meanwhile, since a half-connected Ray aborts the process."""
+    in_main = threading.current_thread() is threading.main_thread()
+    held: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: held.append(number))
+        for number in ((signal.SIGINT, signal.SIGTERM) if in_main else ())
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])
+
+
+@contextmanager
 def _session(ray: Any, **options: Any) -> Iterator[None]:
     if ray.is_initialized():
         raise InputError("Ray is already running in this process; call ray.shutdown() first")
@@ -63,8 +83,8 @@ def _session(ray: Any, **options: Any) -> Iterator[None]:
         stack.enter_context(mock.patch.object(ray._private.ray_constants, _NO_HANDLER, True))
         stack.enter_context(mock.patch.dict(os.environ, {_NO_HANDLER: "1"}))
         stack.enter_context(mock.patch("ray._private.utils.set_sigterm_handler"))
-        stack.callback(ray.shutdown)
-        ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
+        stack.callback(_uninterrupted()(ray.shutdown))
+        _uninterrupted()(ray.init)(logging_level=logging.CRITICAL, log_to_driver=False, **options)
         yield
 
 

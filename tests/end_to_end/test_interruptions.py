@@ -118,7 +118,8 @@ time.sleep(600)
 
 
 @pytest.mark.soak
-def test_fifty_kills_at_random_moments_lose_nothing(tmp_path, monkeypatch):
+@pytest.mark.parametrize("half", [0, 1])
+def test_fifty_kills_at_random_moments_lose_nothing(tmp_path, monkeypatch, half):
     """Each study starts from an empty cache, and is killed until a run gets to the end."""
     pixels = np.random.default_rng(0)
     for index in range(600):
@@ -132,8 +133,8 @@ def test_fifty_kills_at_random_moments_lose_nothing(tmp_path, monkeypatch):
     command("run", study, "--out", tmp_path / "undisturbed")
     span, expected = time.monotonic() - began, outcome(tmp_path / "undisturbed")
 
-    generator, phases, studies = random.Random(0), [], 0
-    while len(phases) < 50:
+    generator, phases, studies = random.Random(half), [], 0
+    while len(phases) < 25:
         studies += 1
         out = tmp_path / f"study-{studies}"
         monkeypatch.setenv("RECA_SEARCH_CACHE", str(tmp_path / f"cache-{studies}"))
@@ -153,7 +154,6 @@ def test_fifty_kills_at_random_moments_lose_nothing(tmp_path, monkeypatch):
         while interrupt([study, "--out", out], at_random, generator.choice(SIGNALS)):
             reached = ("summary.json", "finals", "trials", "optuna.db", "")
             phases.append(next(sign for sign in reached if not sign or any(out.glob(sign))))
-        print(len(phases), end=" ", flush=True)
         assert (len(trials_in(out)), outcome(out)) == (6, expected)
         assert (out / "report.html").exists()
     print(f"\n{len(phases)} kills of {studies} studies, by the last file there:")

@@ -121,7 +121,7 @@ def test_the_dashboard_shows_the_trials_and_cannot_change_them(folder):
             page.get_by_text("Intermediate values").first.wait_for()
             page.get_by_text("validation top-1").first.wait_for()
             page.goto(f"{url}/trials")
-            for words in ("Trial 19", "role baseline", "parameters 3", "seconds", "reason"):
+            for words in ("20 Trials", "role baseline", "parameters 3", "seconds", "reason"):
                 page.get_by_text(words).first.wait_for()
         api = url.replace("/dashboard/", "/api/")
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
