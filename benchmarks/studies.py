@@ -77,6 +77,8 @@ def _training_share(out: Path) -> float:
     """Of the workers' time between their first trials and their last, the part spent in epochs."""
     import optuna
 
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+
     folder = StudyFolder(out)
     stored = optuna.load_study(study_name=None, storage=connect(folder.database)).trials
     parallel = folder.read_manifest().environments[0].parallel
