@@ -1,8 +1,10 @@
 """The commands. Each imports what it needs when called, so that `--help` answers at once."""
 
 import json
+import os
 import signal
 import sys
+import threading
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -158,9 +160,18 @@ def export(
     typer.echo(f"Wrote {path}. Load it with reca_search.load_model({str(path)!r})")
 
 
+def _repeat_lost_interrupt(lost: Any) -> None:
+    """Python drops an exception that is raised in a finaliser, even a Ctrl-C."""
+    if issubclass(lost.exc_type, KeyboardInterrupt):
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGTERM]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
     """Exit with 0 when done, 2 on bad input, 130 when interrupted, and 1 on anything else."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a scheduler's Ctrl-C
+    sys.unraisablehook = _repeat_lost_interrupt
     try:
         app(prog_name="reca-search")
     except (InputError, StudyError, OSError) as error:

@@ -139,3 +139,20 @@ def test_the_verdict_says_what_the_finals_left_out(tmp_path):
     stale, absent = reca_search.load(folder.path).verdict.notes
     assert "best trial of reca" in stale
     assert "gelu is not in the finals" in absent
+
+
+def test_an_interrupt_that_lands_in_a_finaliser_still_stops_the_command():
+    program = """
+import time
+from reca_search import cli
+class Interrupted:
+    def __del__(self):
+        raise KeyboardInterrupt
+@cli.app.command()
+def wait():
+    Interrupted()
+    time.sleep(60)
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", program, "wait"], capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"")
