@@ -88,9 +88,8 @@ class Study:
     search: Search
     finals: Finals
     resources: Resources
-    files: Mapping[str, Path] = field(
-        default_factory=dict
-    )  # `code/file.py` and the user's original
+    # The user's original of each `code/file.py`.
+    files: Mapping[str, Path] = field(default_factory=dict)
 
     @property
     def rungs(self) -> tuple[int, ...]:

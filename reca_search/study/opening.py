@@ -13,9 +13,10 @@ from reca_search import files, plugins
 from reca_search.data.records import Dataset
 from reca_search.errors import InputError
 from reca_search.study.config import Study
+from reca_search.study.conflicts import conflicts
 from reca_search.study.folder import StudyFolder
 from reca_search.study.records import Manifest, Trial
-from reca_search.study.resolved import conflicts, resolved, to_yaml
+from reca_search.study.resolved import resolved, to_yaml
 from reca_search.study.trials import read_trials
 
 _LOCK = ".lock"

@@ -14,7 +14,8 @@ from reca_search.models.registry import Architecture, find_architecture
 from reca_search.settings import match, quoted
 from reca_search.study import values
 from reca_search.study.config import Entry, Finals, Resources, Search, Study, Training, is_fixed
-from reca_search.study.document import Document, Key
+from reca_search.study.document import Document
+from reca_search.study.parsing import Key
 from reca_search.study.schema import DEFAULTS, FORMAT_FIELD, SECTIONS, TOP_LEVEL
 from reca_search.training.recipes import find_recipe
 

@@ -97,6 +97,8 @@ TOP_LEVEL = (
     "training",
     "space",
     "baselines",
-    *list(SECTIONS)[2:],
+    "search",
+    "finals",
+    "resources",
     "format",
 )

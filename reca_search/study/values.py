@@ -8,7 +8,8 @@ from typing import Any
 from reca_search.errors import InputError
 from reca_search.settings import Number, Scalar, Setting, match, quoted
 from reca_search.study.config import Domain, Range
-from reca_search.study.document import Document, Key
+from reca_search.study.document import Document
+from reca_search.study.parsing import Key
 from reca_search.study.schema import FLAG, Field
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -12,9 +12,10 @@ from ruamel.yaml import YAML
 
 from reca_search import InputError
 from reca_search.study.config import Range
+from reca_search.study.conflicts import conflicts
 from reca_search.study.document import parse_assignment
 from reca_search.study.reading import read_study
-from reca_search.study.resolved import conflicts, resolved, to_yaml
+from reca_search.study.resolved import resolved, to_yaml
 from reca_search.study.schema import SECTIONS, TOP_LEVEL
 from reca_search.study.starter import json_schema, write_starter
 
