@@ -13,6 +13,7 @@ from reca_search.errors import InputError
 from reca_search.training import learned
 from reca_search.training.learned import QUANTILES, LearnedParameter, LearnedSite
 
+MEDIAN = QUANTILES.index(0.5)
 STATISTICS = ["count", "initial", "mean", "min", "q10", "median", "q90", "max", "at_bound"]
 
 
@@ -60,7 +61,7 @@ def _statistics(parameters: Sequence[LearnedParameter]) -> list[float]:
     bound = parameters[0].bound
     return [
         values.size,
-        float(np.median([each.path[0, QUANTILES.index(0.5)] for each in parameters])),
+        float(np.median([each.path[0, MEDIAN] for each in parameters])),
         values.mean(),
         *np.quantile(values, [0, *QUANTILES, 1]),
         # The values are stored in float32, in which the bound may round upwards.

@@ -13,18 +13,12 @@ from PIL import Image
 
 from reca_search.data.origin import Images, Origin, version_of
 from reca_search.data.pictures import fitted
-from reca_search.data.registry import Source
+from reca_search.data.registry import IDX_FILES, Source
 from reca_search.errors import InputError
 
 # Images as (image, height, width) or with a last axis of colours, their labels, and whether they
 # are test images.
 Block = tuple[NDArray[np.uint8], Sequence[int], bool]
-
-IDX_FILES = tuple(
-    f"{part}-{content}-ubyte"
-    for part in ("train", "t10k")
-    for content in ("images-idx3", "labels-idx1")
-)
 
 
 def read_digits(source: Source) -> Origin:

@@ -17,8 +17,6 @@ from reca_search.data.splits import Rows, split
 from reca_search.errors import InputError
 from reca_search.settings import resolve
 
-__all__ = ["cache_root", "prepare"]
-
 STATISTICS_FILE = "statistics.json"
 BLOCK_BYTES = 2**20
 

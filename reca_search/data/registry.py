@@ -14,6 +14,13 @@ LIMITS = {
     "image_size": Number(32, low=1, high=MAX_IMAGE_SIZE, integer=True),
 }
 
+IDX_FILES = (
+    "train-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-images-idx3-ubyte",
+    "t10k-labels-idx1-ubyte",
+)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -31,8 +38,7 @@ class Source:
 
 
 def _idx_downloads(site: str, *checksums: str) -> dict[str, str]:
-    names = ("train-images-idx3", "train-labels-idx1", "t10k-images-idx3", "t10k-labels-idx1")
-    return {f"{site}/{name}-ubyte.gz": md5 for name, md5 in zip(names, checksums, strict=True)}
+    return {f"{site}/{name}.gz": md5 for name, md5 in zip(IDX_FILES, checksums, strict=True)}
 
 
 _DIGITS = tuple("0123456789")

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from reca_search.data.prepare import cache_root, prepare
+from reca_search.data.locations import cache_root
+from reca_search.data.prepare import prepare
 from reca_search.data.records import IMAGES_FILE, DataConfig
 from reca_search.errors import InputError, StudyError
 

@@ -12,8 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reca_search.data.arrays import IDX_FILES
-from reca_search.data.registry import SOURCES
+from reca_search.data.registry import IDX_FILES, SOURCES
 from reca_search.errors import InputError
 
 

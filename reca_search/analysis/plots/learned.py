@@ -8,12 +8,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
-from reca_search.analysis.learned import Learned
+from reca_search.analysis.learned import MEDIAN, Learned
 from reca_search.analysis.plots.canvas import Chart, Look, NothingToPlot, counted, panels, plain
 from reca_search.analysis.tables import symbol
 from reca_search.training.learned import QUANTILES
-
-MEDIAN = QUANTILES.index(0.5)
 
 
 def _spread_out(layers: Sequence[int], most: int) -> list[int]:
