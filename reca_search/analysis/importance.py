@@ -39,10 +39,18 @@ def is_numeric(values: pd.Series) -> bool:
     return pd.api.types.infer_dtype(values) in ("floating", "integer", "mixed-integer-float")
 
 
+def least_positive(values: pd.Series) -> float | None:
+    """Where a log scale begins. A baseline or an earlier space can hold a value below it: 0."""
+    positive = values[values > 0]
+    return float(positive.min()) if len(positive) else None
+
+
 def _coded(values: pd.Series, log: bool) -> Array:
     active = values.dropna()
     if is_numeric(active):
-        codes = np.log(active.astype(float)) if log else active.astype(float)
+        codes = active.astype(float)
+        if log and (least := least_positive(codes)):
+            codes = np.log(codes.clip(lower=least / 10))
     else:
         codes = pd.Series(pd.factorize(active)[0], active.index)
     scaled = (codes - codes.min()) / (codes.max() - codes.min())

@@ -80,3 +80,13 @@ def test_a_parameter_of_two_trials_gets_no_interval_and_is_named():
     width = importance.table.set_index("parameter").loc["rrelu.width"]
     assert (width["low"], width["high"]) == (0, 1)
     assert importance.note == "Too few trials to tell for rrelu.width."
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_one_zero_on_a_log_scale_does_not_hide_the_parameter():
+    random = np.random.default_rng(0)
+    trials = [trial(0, "reca", [0.7], params={"reca.l2": 0.0, "reca.beta": 0.05})]
+    for number, (l2, beta) in enumerate(random.random((30, 2)).tolist(), 1):
+        params = {"reca.l2": 10 ** (6 * l2 - 9), "reca.beta": beta}
+        trials.append(trial(number, "reca", [random.normal(0.7 + 0.05 * l2, 0.002)], params=params))
+    assert shares(trials)["share"]["reca.l2"] > 0.9

@@ -3,10 +3,12 @@ import pytest
 from matplotlib.colors import to_hex
 
 from reca_search.activations.registry import FAMILIES
-from reca_search.analysis.plots import NothingToPlot, Plots, activation
+from reca_search.analysis.importance import estimate_importance
+from reca_search.analysis.plots import NothingToPlot, Plots, activation, importance
+from reca_search.analysis.plots.canvas import Look
 from reca_search.analysis.results import load
 from reca_search.errors import InputError
-from tests.analysis.simulated import write_study
+from tests.analysis.simulated import trial, write_study
 
 FIGURES = [name for name in vars(Plots) if not name.startswith("_")]
 
@@ -41,6 +43,17 @@ def test_a_family_has_one_colour_throughout(results):
     assert len(colours) == len(dict(colours)) == len(set(dict(colours).values()))
     drawn = results.plot.learned_functions().axes[0].lines[-1]
     assert to_hex(drawn.get_color()) == dict(colours)["reca"]
+
+
+@pytest.mark.parametrize("lowest", [0.0, 1e-9])
+def test_every_trial_is_in_view_on_a_log_scale(lowest):
+    values = [lowest, 1e-8, 1e-6, 1e-5, 1e-3]
+    trials = [trial(n, "reca", [0.5 + n / 50], params={"l2": l2}) for n, l2 in enumerate(values)]
+    effects = estimate_importance(trials, ["l2"])
+    (axes,) = importance.effects(effects, ["l2"], {"reca": Look("red", "o")}).axes
+    left, right = axes.get_xlim()
+    assert left <= lowest < values[-1] <= right
+    assert axes.get_xscale().endswith("log")
 
 
 def test_layers_can_be_chosen_and_are_checked(results):

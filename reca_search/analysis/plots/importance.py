@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from reca_search.analysis.importance import Importance, is_numeric
+from reca_search.analysis.importance import Importance, is_numeric, least_positive
 from reca_search.analysis.plots.canvas import INK, Chart, Look, NothingToPlot, legend, panels, plain
 from reca_search.analysis.plots.search import scatter
 
@@ -40,8 +40,11 @@ def effects(
         if is_numeric(active[name]):
             x = active[name]
             axes.plot(trend.index.astype(float), trend.to_numpy(), color="black", lw=1.5, zorder=3)
-            if name in log_scaled:
-                axes.set_xscale("log")
+            if name in log_scaled and (least := least_positive(x)):
+                if x.min() < least:
+                    axes.set_xscale("symlog", linthresh=least)
+                else:
+                    axes.set_xscale("log")
         else:
             levels = list(trend.index)
             x = active[name].map(levels.index) + random.uniform(-0.15, 0.15, len(active))
