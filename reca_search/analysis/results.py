@@ -182,4 +182,6 @@ def load(path: str | Path) -> Results:
         raise InputError(f"{path} has no results yet: there is no {error.filename}") from None
     # The finals are read first, so that the trial of every finalist is among the trials.
     finals = read_finals(folder, manifest.data)
+    if finals.standings and not folder.database.exists():
+        raise InputError(f"{path} holds finals, but their optuna.db is gone")
     return Results(folder, manifest, read_trials(folder.database), finals)

@@ -75,6 +75,12 @@ def test_a_study_that_has_not_started_is_refused_in_words(tmp_path):
         load(tmp_path)
 
 
+def test_finals_that_lost_their_database_are_refused_in_words(finished, tmp_path):
+    shutil.copytree(finished.path, tmp_path / "copy", ignore=shutil.ignore_patterns("optuna.db"))
+    with pytest.raises(InputError, match=r"optuna\.db is gone"):
+        load(tmp_path / "copy")
+
+
 def test_a_damaged_file_of_learned_parameters_is_named(tmp_path):
     folder = write_study(tmp_path, [trial(0, "reca", [0.5])])
     folder.trial(0).learned.write_bytes(b"cut off")
