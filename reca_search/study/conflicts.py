@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from reca_search.study.config import Range
+from reca_search.study.config import Range, Study
+from reca_search.study.records import Manifest
 from reca_search.study.schema import SECTIONS
 from reca_search.training.recipes import find_recipe
 
@@ -52,3 +53,14 @@ def conflicts(old: dict[str, Any], new: dict[str, Any], same_data: bool) -> list
     kept = ("seed", "grace_epochs", "reduction")
     changes += _narrowed("search", *({k: each["search"][k] for k in kept} for each in (old, new)))
     return list(dict.fromkeys(changes))
+
+
+def departures(manifest: Manifest, study: Study) -> list[str]:
+    """The changes that the manifest shows, for when the stored study.yaml itself was edited."""
+    pairs = {
+        "training.recipe": (manifest.recipe, study.training.recipe),
+        "training.epochs": (manifest.epochs, study.training.epochs),
+        "search.seed": (manifest.seed, study.search.seed),
+        "rungs": (list(manifest.rungs), list(study.rungs)),
+    }
+    return [f"{key}: {old} -> {new}" for key, (old, new) in pairs.items() if old != new]

@@ -13,7 +13,7 @@ from reca_search import files, plugins
 from reca_search.data.records import Dataset
 from reca_search.errors import InputError
 from reca_search.study.config import Study
-from reca_search.study.conflicts import conflicts
+from reca_search.study.conflicts import conflicts, departures
 from reca_search.study.folder import StudyFolder
 from reca_search.study.records import Manifest, Trial
 from reca_search.study.resolved import resolved, to_yaml
@@ -96,11 +96,12 @@ def stored_trials(
             )
         return []
     old = YAML(typ="safe").load(folder.study_file)
-    same_data = folder.read_manifest().data.describes(dataset)
+    manifest = folder.read_manifest()
+    same_data = manifest.data.describes(dataset)
     trained = [
         trial for trial in trials if (trial.curve or trial.diverged) and trial.state != "FAIL"
     ]
-    changes = conflicts(old, resolved(study), same_data)
+    changes = conflicts(old, resolved(study), same_data) or departures(manifest, study)
     changes += _changed_code(folder, study, code, trained)
     if changes:
         listed = "".join(f"\n  {change}" for change in changes)

@@ -1,0 +1,44 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from reca_search import InputError
+from reca_search.data.prepare import prepare
+from reca_search.study.folder import StudyFolder
+from reca_search.study.opening import stored_trials
+from reca_search.study.reading import read_study
+from reca_search.study.resolved import to_yaml
+
+STORED = Path(__file__).parents[1] / "stored/format-1"
+
+
+@pytest.fixture
+def resume_edited(tmp_path):
+    """Edits a stored study's own study.yaml, and gives the trials on which that file builds."""
+    folder = StudyFolder(shutil.copytree(STORED, tmp_path / "study"))
+
+    def resume_edited(changes):
+        folder.study_file.write_text(to_yaml(read_study(folder.study_file, changes)))
+        study = read_study(folder.study_file)
+        return stored_trials(folder, study, prepare(study.data), {})
+
+    return resume_edited
+
+
+def test_the_stored_file_can_be_edited_to_extend_the_study(resume_edited):
+    assert resume_edited({"search.trials": 99, "finals.seeds": 9})
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"training.epochs": 99}, r"training.epochs: \d+ -> 99"),
+        ({"training.recipe": "paper"}, "training.recipe: standard -> paper"),
+        ({"search.seed": 99}, r"search.seed: \d+ -> 99"),
+        ({"search.grace_epochs": 99}, r"rungs: .* -> \[\]"),
+    ],
+)
+def test_editing_the_stored_file_does_not_mix_two_studies(resume_edited, changes, cause):
+    with pytest.raises(InputError, match=cause):
+        resume_edited(changes)
