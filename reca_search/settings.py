@@ -1,13 +1,15 @@
-"""What values a setting may take, and how names are matched.
+"""What values a setting may take, and how a user's names and paths are read.
 
 Nothing here imports torch, so that a study file is checked at once.
 """
 
 import difflib
 import math
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from reca_search.errors import InputError
 
@@ -96,6 +98,13 @@ def match(name: str, known: Collection[str], kind: str) -> str:
     hint = f" (did you mean {spellings[near[0]]}?)" if near else ""
     allowed = f"allowed: {', '.join(known)}" if known else "none is allowed here"
     raise InputError(f"unknown {kind} {quoted(name)}{hint}; {allowed}")
+
+
+def user_path(path: str | Path) -> Path:
+    """A path with `~` expanded as a shell does: `~photos`, which names no user, stays as it is."""
+    if "\0" in str(path):
+        raise InputError(f"{quoted(str(path))} is not a path")
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib raises for an unknown user)
 
 
 def resolve(settings: Mapping[str, Setting], given: Mapping[str, object]) -> dict[str, Scalar]:

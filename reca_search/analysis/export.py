@@ -10,7 +10,7 @@ from reca_search import files, plugins
 from reca_search.analysis.networks import Network
 from reca_search.analysis.results import Results
 from reca_search.errors import InputError
-from reca_search.settings import match
+from reca_search.settings import match, user_path
 
 FILE_NAME = "model.safetensors"
 
@@ -51,7 +51,7 @@ def export(results: Results, out: Path | None = None, name: str | None = None) -
     picks a finalist or contender other than the winner.
     """
     network = choose(results, name)
-    out = Path(out or results.folder.path).expanduser()
+    out = user_path(out or results.folder.path)
     if out.is_dir():
         out /= FILE_NAME
     config, data = network.config, results.manifest.data

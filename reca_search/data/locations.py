@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from reca_search.errors import StudyError
 from reca_search.files import PARTIAL
+from reca_search.settings import user_path
 
 Progress = Callable[[str], None]
 
@@ -26,7 +27,7 @@ def cache_root() -> Path:
 
 def _root(variable: str, default: str) -> Path:
     given = os.environ.get(variable) or platformdirs.user_cache_path("reca-search") / default
-    return Path(given).expanduser().absolute()
+    return user_path(given).absolute()
 
 
 @contextmanager

@@ -61,6 +61,8 @@ class Document:
                 listed = lists[section] if parent.get(name) is None else parent[name]
                 parent[name] = _by_name(unshared(listed), f"--set {dotted}")
             elif not isinstance(parent.get(name), dict):
+                if key and name not in parent:
+                    self._overridden.append((*key, name))  # a new entry, whose name may be a path
                 parent[name] = {}
             parent, key = parent[name], (*key, name)
         self._overridden.append((*key, name))

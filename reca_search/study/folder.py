@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from reca_search import files
 from reca_search.errors import InputError
+from reca_search.settings import user_path
 from reca_search.study.records import Finalist, Manifest, Round, Run
 
 FORMAT = 1
@@ -80,7 +81,7 @@ class StudyFolder:
     @classmethod
     def open(cls, path: str | Path) -> "StudyFolder":
         """An existing study's folder, in a format that this version reads."""
-        folder = cls(Path(path).expanduser())
+        folder = cls(user_path(path))
         if not folder.study_file.is_file():
             raise InputError(f"{path} is not a study folder: it has no study.yaml")
         stated = re.search(rb"^format: (\d+)", folder.study_file.read_bytes(), re.MULTILINE)

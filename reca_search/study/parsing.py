@@ -102,3 +102,5 @@ def parse(text: bytes, source: str, numbered: bool) -> tuple[Any, dict[Key, int]
         raise PlacedError(f"{source}: {problem}; save it as plain UTF-8 text") from None
     except ValueError as error:  # such as a date with a thirteenth month
         raise PlacedError(f"{source}: {error}") from None
+    except (LookupError, AssertionError, OverflowError):  # ruamel's, with no message to pass on
+        raise PlacedError(f"{source}: a !!tag, a \\U escape or the %YAML line is wrong") from None

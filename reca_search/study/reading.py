@@ -11,7 +11,7 @@ from reca_search.data.records import DataConfig
 from reca_search.data.registry import SOURCES
 from reca_search.errors import InputError
 from reca_search.models.registry import Architecture, find_architecture
-from reca_search.settings import match, quoted
+from reca_search.settings import match, quoted, user_path
 from reca_search.study import values
 from reca_search.study.config import Entry, Finals, Resources, Search, Study, Training, is_fixed
 from reca_search.study.document import Document
@@ -22,7 +22,7 @@ from reca_search.training.recipes import find_recipe
 
 def read_study(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Study:
     """Read and check a study file. `overrides` maps dotted keys to values, as `--set` does."""
-    document = Document(Path(path).expanduser())
+    document = Document(user_path(path))
     for dotted, value in (overrides or {}).items():
         document.override(dotted, value, DEFAULTS)
     return _Reader(document).study()
@@ -85,7 +85,7 @@ class _Reader:
             try:
                 data["dataset"] = match(data["dataset"], SOURCES, "data set")
             except InputError as error:
-                folder = (self.document.base(key) / Path(data["dataset"]).expanduser()).resolve()
+                folder = (self.document.base(key) / user_path(data["dataset"])).resolve()
                 if not folder.is_dir():
                     raise InputError(f"{error}, or a folder ({folder} is none)") from None
                 data["dataset"] = str(folder)

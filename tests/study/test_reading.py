@@ -14,6 +14,7 @@ from reca_search import InputError
 from reca_search.study.config import Range
 from reca_search.study.conflicts import conflicts
 from reca_search.study.document import parse_assignment
+from reca_search.study.folder import StudyFolder
 from reca_search.study.reading import read_study
 from reca_search.study.resolved import resolved, to_yaml
 from reca_search.study.schema import SECTIONS, TOP_LEVEL
@@ -126,6 +127,11 @@ def test_a_mistake_gets_one_line_with_the_file_the_line_and_the_cause(read, tail
         (b"data: {dataset: cifar1000}\nmodel: small_cnn", "did you mean cifar100"),
         (HEAD.encode() + b"# caf\xe9", "UTF-8"),
         (HEAD.encode() + b"#" * 70_000, "64 KiB"),
+        (HEAD + "name: !!bool maybe", "!!tag"),
+        (HEAD + 'name: "C:\\U99999999"', "escape"),
+        ("%YAML 1.3\n---\n" + HEAD, "%YAML"),
+        (HEAD.replace("digits", "~photos/cats"), "~photos/cats is none"),
+        (HEAD.replace("digits", '"C:\\0"'), "is not a path"),
     ],
 )
 def test_an_unusable_file_is_refused_with_its_cause(read, text, cause):
@@ -172,6 +178,25 @@ def test_paths_are_relative_to_the_file_or_on_the_command_line_to_the_working_fo
     text = HEAD.replace("digits", "photos")
     assert read(text).data.dataset == str(tmp_path / "photos")
     assert read(text, "data.dataset=photos").data.dataset == str(tmp_path / "elsewhere/photos")
+
+
+def test_a_file_that_an_override_adds_with_a_setting_is_in_the_working_folder(
+    read, tmp_path, monkeypatch
+):
+    for folder in (tmp_path, tmp_path / "elsewhere"):
+        folder.mkdir(exist_ok=True)
+        (folder / "mine.py").write_text("def build(classes, hidden=3): ...")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    change = "model.mine.py:build.hidden=4"
+    assert read(HEAD, change).files == {"code/mine.py": tmp_path / "elsewhere/mine.py"}
+    listed = HEAD.replace("small_cnn", "mine.py:build")
+    assert read(listed, change).files == {"code/mine.py": tmp_path / "mine.py"}
+
+
+@pytest.mark.parametrize("opened", [read_study, StudyFolder.open])
+def test_a_tilde_that_names_no_user_is_part_of_the_name(opened):
+    with pytest.raises(InputError, match="~runs/mine"):
+        opened("~runs/mine")
 
 
 def test_a_family_that_only_repeats_a_baseline_is_trained_once(read):
