@@ -25,6 +25,7 @@ def record(task: str) -> None:
     import torch
 
     from reca_search.data.batches import Batches
+    from reca_search.training.scoring import score
     from reca_search.training.trainer import Trainer
 
     torch.set_num_threads(1)
@@ -40,7 +41,7 @@ def record(task: str) -> None:
         try:
             for _ in range(study.training.epochs):
                 trainer.run_epoch()
-            test = trainer.step.score(Batches(dataset, "test", "cpu").evaluation(128)).top1
+            test = score(trainer.step.predict, Batches(dataset, "test", "cpu").evaluation(128)).top1
         except Diverged:
             test = None
         curve = [epoch.score.top1 for epoch in trainer.history]

@@ -8,9 +8,8 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,13 +60,12 @@ class Measurement:
 Train = Callable[[], object]
 
 
-@contextmanager
-def our_step(model: str, row: str, images: Tensor, labels: Tensor) -> Iterator[Train]:
+def our_step(model: str, row: str, images: Tensor, labels: Tensor) -> Train:
     # Imported here, so that they add nothing to the peer's memory.
     from reca_search.activations.registry import configure
     from reca_search.data.records import DataConfig, Dataset
     from reca_search.models.registry import ModelConfig
-    from reca_search.training.graph import fastest
+    from reca_search.training.graph import STEPS_WORTH_COMPILING, fastest
     from reca_search.training.network import build_network
     from reca_search.training.recipes import STANDARD
     from reca_search.training.records import TrialConfig
@@ -79,12 +77,11 @@ def our_step(model: str, row: str, images: Tensor, labels: Tensor) -> Iterator[T
     dataset = Dataset(DataConfig("noise"), Path(), "", classes, shape, (), (), False, 0, 0, 0)
     step = Step(build_network(config, dataset), config, images.device)
     images = images.to(memory_format=torch.channels_last)
-    with fastest(step, config, (images, labels)) as train:
-        yield lambda: train(images, labels, 0.0)
+    train = fastest(step, (images, labels), STEPS_WORTH_COMPILING) or step
+    return lambda: train(images, labels, 0.0)
 
 
-@contextmanager
-def peer_step(model: str, row: str, images: Tensor, labels: Tensor) -> Iterator[Train]:
+def peer_step(model: str, row: str, images: Tensor, labels: Tensor) -> Train:
     torch.backends.cudnn.benchmark = True
     tuned, activation = row.startswith("tuned"), peer_networks.ACTIVATIONS[row.split("_")[-1]]
     network = peer_networks.build(model, TASKS[model][0], activation).to(images.device)
@@ -104,7 +101,7 @@ def peer_step(model: str, row: str, images: Tensor, labels: Tensor) -> Iterator[
         loss.backward()
         optimizer.step()
 
-    yield train
+    return train
 
 
 def batch_size(model: str, options: argparse.Namespace) -> int:
@@ -123,15 +120,15 @@ def measure(model: str, row: str, options: argparse.Namespace) -> Measurement:
     labels = torch.randint(classes, (batch,), device=options.device)
     steps_per_timing = 20 if images.is_cuda else 1
     timings: list[float] = []
-    with (our_step if row in OURS else peer_step)(model, row, images, labels) as train:
-        # The first timing includes compiling, and is left out.
-        while len(timings) < 3 or sum(timings[1:]) < options.seconds:
-            start = time.perf_counter()
-            for _ in range(steps_per_timing):
-                train()
-            if images.is_cuda:
-                torch.cuda.synchronize()
-            timings.append(time.perf_counter() - start)
+    train = (our_step if row in OURS else peer_step)(model, row, images, labels)
+    # The first timing includes compiling, and is left out.
+    while len(timings) < 3 or sum(timings[1:]) < options.seconds:
+        start = time.perf_counter()
+        for _ in range(steps_per_timing):
+            train()
+        if images.is_cuda:
+            torch.cuda.synchronize()
+        timings.append(time.perf_counter() - start)
     if images.is_cuda:
         memory = torch.cuda.max_memory_reserved()
     else:

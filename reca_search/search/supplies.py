@@ -25,7 +25,8 @@ def _read_chunk(path: Path, offset: int) -> bytes:
         return b""
 
 
-def _this_node() -> str:
+def this_node() -> str:
+    """Ray's name for the machine that this process is on."""
     return str(ray.get_runtime_context().get_node_id())
 
 
@@ -41,7 +42,7 @@ class Supplies:
     @classmethod
     def offer(cls, dataset: Dataset, code: Mapping[str, bytes]) -> "Supplies":
         sizes = {path.name: path.stat().st_size for path in dataset.folder.iterdir()}
-        return cls(dataset, code, sizes, _this_node())
+        return cls(dataset, code, sizes, this_node())
 
     def _chunks(self, path: Path) -> Iterator[bytes]:
         there = NodeAffinitySchedulingStrategy(self.driver, soft=False)
@@ -52,13 +53,13 @@ class Supplies:
 
     def checkpoint(self, path: Path) -> bytes | None:
         """The driver's file, if there is one."""
-        if _this_node() != self.driver:
+        if this_node() != self.driver:
             return b"".join(self._chunks(path)) or None
         return path.read_bytes() if path.exists() else None
 
     def local_dataset(self) -> Dataset:
         """The data on this node, where the first worker to ask copies it for all."""
-        if _this_node() == self.driver:
+        if this_node() == self.driver:
             return self.dataset
         folder = cache_root() / "prepared" / self.dataset.folder.name
         with writing_to(folder, lambda _: None):

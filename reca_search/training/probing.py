@@ -53,8 +53,7 @@ def learned_sites(step: Step, images: Tensor, paths: Array) -> list[LearnedSite]
         with ExitStack() as hooks:
             for name, module in step.activations.items():
                 hooks.enter_context(module.register_forward_pre_hook(partial(record, name)))
-            step.model.eval()
-            step.logits(images)
+            step.predict(images)
         for name, module in step.activations.items():
             bounds = module.bounds if isinstance(module, ParametricActivation) else {}
             parameters = {

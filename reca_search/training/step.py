@@ -1,6 +1,6 @@
-"""One optimizer step, and scoring, in eager torch."""
+"""One optimizer step, and one prediction, in eager torch."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,11 +9,10 @@ from torch import Tensor, nn
 
 from reca_search.activations.factory import activations_in
 from reca_search.activations.registry import configure
-from reca_search.data.batches import Batch
 from reca_search.training.allocator import keep_freed_memory
 from reca_search.training.network import Network
 from reca_search.training.recipes import Recipe
-from reca_search.training.records import Score, TrialConfig
+from reca_search.training.records import TrialConfig
 
 MOMENTUM = 0.9
 
@@ -21,8 +20,8 @@ MOMENTUM = 0.9
 class Step:
     """A network with its optimizer.
 
-    The learning rate and the penalties are tensors, and the optimizer's state exists from the
-    start, so a step that was captured once can be given another trial's `state`.
+    The learning rate is a tensor, and the optimizer's state exists from the start, so that a CUDA
+    graph of the step follows the schedule and works on a restored `state`.
     """
 
     def __init__(self, network: Network, config: TrialConfig, device: torch.device) -> None:
@@ -50,10 +49,7 @@ class Step:
         self.learning_rate = torch.tensor(recipe.learning_rate, dtype=torch.float32, device=device)
         self._optimizer = _optimizer(recipe, [*self.trained.values()], self.learning_rate)
 
-    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(self.logits(images), labels)
-
-    def logits(self, images: Tensor) -> Tensor:
+    def _logits(self, images: Tensor) -> Tensor:
         # Autocast's cache of cast weights cannot be captured in a CUDA graph.
         with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
             return self.model(images.to(memory_format=self.memory_format)).float()
@@ -61,15 +57,15 @@ class Step:
     def __call__(self, images: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
         """Train on one batch, and return its loss without waiting for the device."""
         self.learning_rate.fill_(learning_rate)
-        return self.update(self.loss, images, labels)
+        return self.update(images, labels)
 
-    def update(self, loss_of: Callable[[Tensor, Tensor], Tensor], *batch: Tensor) -> Tensor:
-        """The step at the present learning rate, by `loss` or a compiled form of it."""
+    def update(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The step at the present learning rate."""
         if not self.model.training:
             self.model.train()
         self._optimizer.zero_grad()
         with torch.enable_grad():
-            loss = loss_of(*batch)
+            loss = nn.functional.cross_entropy(self._logits(images), labels)
             loss.backward()
         with torch.no_grad():
             for group, decay in zip(self.groups, self._decays, strict=True):
@@ -80,17 +76,11 @@ class Step:
         return loss.detach()
 
     @torch.no_grad()
-    def score(self, batches: Iterable[Batch]) -> Score:
-        """The loss and the accuracies over all the batches."""
-        self.model.eval()
-        totals, count = torch.zeros(3, dtype=torch.float64, device=self.device), 0
-        for images, labels in batches:
-            logits = self.logits(images)
-            loss = nn.functional.cross_entropy(logits, labels, reduction="sum")
-            top5 = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]
-            totals += torch.stack([loss, (logits.argmax(1) == labels).sum(), top5.sum()])
-            count += len(labels)
-        return Score(*(totals / count).tolist())
+    def predict(self, images: Tensor) -> Tensor:
+        """The logits, in evaluation mode."""
+        if self.model.training:
+            self.model.eval()
+        return self._logits(images)
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that the next step depends on: the tensors themselves, not copies."""

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 
 from reca_search.data.records import Dataset
-from reca_search.training.graph import fastest
 from reca_search.training.records import TrialConfig
+from reca_search.training.scoring import score
 from reca_search.training.trainer import Trainer
 
 _SECONDS = 0.25  # to spend on each measurement, unless a single call takes longer
@@ -18,8 +18,8 @@ _FEWEST_IMAGES = 8
 def seconds_per_epoch(config: TrialConfig, dataset: Dataset, device: str) -> float:
     """The time of one `Trainer.run_epoch` once warm, with torch's present thread count."""
     trainer = Trainer(config, dataset, device)
-    recipe, step = config.recipe, trainer.step
-    size = recipe.batch_size
+    recipe, size = config.recipe, config.recipe.batch_size
+    at_once = 1 if device == "cpu" else 20  # batches, since a GPU runs behind the host
     if device == "cpu":
         size = min(size, max(_FEWEST_IMAGES, int(_CPU_FLOPS / max(1, trainer.cost.flops))))
     epochs = (
@@ -27,26 +27,22 @@ def seconds_per_epoch(config: TrialConfig, dataset: Dataset, device: str) -> flo
         for epoch in itertools.count()
     )
     batches = itertools.chain.from_iterable(epochs)
-    with fastest(step, config, next(batches)) as train:
+    step = trainer.fastest_step(next(batches))
 
-        def train_some() -> int:
-            # A GPU runs behind the host, so it gets several steps before it is waited for.
-            sizes = []
-            for images, labels in itertools.islice(batches, 1 if device == "cpu" else 20):
-                loss = train(images, labels, 0.0)
-                sizes.append(len(labels))
-            loss.item()
-            return sum(sizes)
-
-        training = _seconds_per_image(train_some) * len(trainer.training)
+    def train_some() -> int:
+        sizes = []
+        for images, labels in itertools.islice(batches, at_once):
+            loss = step(images, labels, 0.0)
+            sizes.append(len(labels))
+        loss.item()
+        return sum(sizes)
 
     def score_some() -> int:
-        batch = next(
-            trainer.training.evaluation(size if device == "cpu" else trainer.scoring_batch)
-        )
-        step.score([batch])
-        return len(batch[1])
+        some = [*itertools.islice(trainer.training.evaluation(size), at_once)]
+        score(step.predict, some)
+        return sum(len(labels) for _, labels in some)
 
+    training = _seconds_per_image(train_some) * len(trainer.training)
     scoring = _seconds_per_image(score_some) * len(trainer.scoring)
     return training + (scoring / recipe.epochs if config.final else scoring)
 

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reca_search.data.batches import Batches
+from reca_search.data.batches import Batch, Batches
 from reca_search.data.records import Dataset
 from reca_search.errors import InputError
-from reca_search.training import probing
-from reca_search.training.graph import fastest
+from reca_search.training import lanes, probing
+from reca_search.training.graph import Replay, fastest
 from reca_search.training.learned import LearnedSite
 from reca_search.training.network import build_network
 from reca_search.training.records import Diverged, Epoch, Score, TrialConfig
+from reca_search.training.scoring import score
 from reca_search.training.step import Step, seeded
 
 # A deep ResNet can start at a loss of hundreds and still learn, but not at this.
@@ -41,8 +42,7 @@ class Trainer:
         self.step = Step(network, config, torch.device(device))
         self.training = Batches(dataset, "full" if config.final else "train", device)
         self.scoring = Batches(dataset, "test" if config.final else "validation", device)
-        # A GPU needs large batches to be busy; without gradients they fit the same memory.
-        self.scoring_batch = config.recipe.batch_size * (1 if device == "cpu" else 4)
+        self._fastest: Step | Replay | None = None
         self._paths = [probing.spreads(self.step)]
         if checkpoint is not None:
             self._restore(checkpoint)
@@ -53,18 +53,26 @@ class Trainer:
         if number > recipe.epochs:
             raise ValueError(f"all {recipe.epochs} epochs have been run")
         start = time.perf_counter()
-        score = None
+        scored = None
         # Dropout then depends on the seed and the epoch alone, so a resumed run repeats it.
         with seeded(zlib.crc32(f"{self.config.seed}/{number}".encode()), self.step.device):
             train_loss = self._train(number)
             if not self.config.final or number == recipe.epochs:
-                score = self.step.score(self.scoring.evaluation(self.scoring_batch))
-        if score and not math.isfinite(score.loss):
+                predict = (self._fastest or self.step).predict
+                scored = score(predict, self.scoring.evaluation(recipe.batch_size))
+        if scored and not math.isfinite(scored.loss):
             raise Diverged(f"the outputs were not finite after epoch {number}")
         self._paths.append(probing.spreads(self.step))
         rate = recipe.learning_rate_at((number - 1) / recipe.epochs)
-        self.history.append(Epoch(number, train_loss, rate, time.perf_counter() - start, score))
+        self.history.append(Epoch(number, train_loss, rate, time.perf_counter() - start, scored))
         return self.history[-1]
+
+    def fastest_step(self, batch: Batch) -> Step | Replay:
+        """`step`, or on a GPU its replay for batches like this one."""
+        recipe = self.config.recipe
+        steps = recipe.epochs * self.training.steps(recipe.batch_size)
+        self._fastest = self._fastest or fastest(self.step, batch, steps)
+        return self._fastest or self.step
 
     def _train(self, number: int) -> float:
         """Run the epoch's steps, and return the mean loss."""
@@ -76,13 +84,14 @@ class Trainer:
         first = next(batches)
         every = 1 if device.type == "cpu" else GPU_STEPS_PER_CHECK
         losses, sizes = torch.zeros(steps, device=device), []
-        with fastest(self.step, self.config, first) as train:
-            for index, (images, labels) in enumerate(itertools.chain([first], batches)):
-                progress = (number - 1 + index / steps) / recipe.epochs
-                losses[index] = train(images, labels, recipe.learning_rate_at(progress))
-                sizes.append(len(labels))
-                due = index % every == 0 or index == steps - 1
-                if due and not (worst := float(losses.max())) < HOPELESS_LOSS:
+        train = self.fastest_step(first)
+        for index, (images, labels) in enumerate(itertools.chain([first], batches)):
+            progress = (number - 1 + index / steps) / recipe.epochs
+            losses[index] = train(images, labels, recipe.learning_rate_at(progress))
+            sizes.append(len(labels))
+            if (index + 1) % every == 0 or index == steps - 1:
+                lanes.give_way()
+                if not (worst := float(losses.max())) < HOPELESS_LOSS:
                     raise Diverged(f"the loss reached {worst:.3g} in epoch {number}")
         return float(np.average(losses.tolist(), weights=sizes))
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import reca_search
-from reca_search.search import cluster, worker
+from reca_search.search import cluster, jobs
 from reca_search.study.trials import read_trials
 
 CLONE_NEWNS = 0x20000
@@ -72,7 +72,7 @@ with cluster.contained():
             threading.Thread(target=remove_when_busy, args=(nodes, added[1]), daemon=True).start()
             reca_search.run("tiny.yaml", out, overrides)
         else:
-            with mock.patch.object(scheduling, "Order", lambda *a: on_the_cpu(worker.Order, *a)):
+            with mock.patch.object(scheduling, "Order", lambda *a: on_the_cpu(jobs.Order, *a)):
                 reca_search.run("tiny.yaml", out, overrides)
     finally:
         nodes.shutdown()

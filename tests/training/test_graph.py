@@ -2,27 +2,37 @@
 
 import pytest
 import torch
+from torch._dynamo.utils import counters
 
 from reca_search.activations.registry import configure
 from reca_search.models.registry import ModelConfig
 from reca_search.training import graph, trainer
 from reca_search.training.trainer import Trainer
 
-pytestmark = pytest.mark.filterwarnings("error:training without the compiled step")
+pytestmark = pytest.mark.filterwarnings("error:training without")
+
+FICKLE = """
+import random, numpy, torch
+from torch import nn
+
+class Net(nn.Linear):
+    def __init__(self, source="random.random()"):
+        super().__init__(64, 10)
+        self.relu, self.source = nn.ReLU(), source
+
+    def forward(self, x):
+        return super().forward(self.relu(x.flatten(1))) * (1 + float(eval(self.source)) / 100)
+"""
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
-    monkeypatch.setattr(graph, "_kept", {})
-    if request.param == "cuda":
-        yield "cuda"
-        return
-    monkeypatch.setattr(trainer, "fastest", graph.replayed)
-    compile_ = torch.compile
-    monkeypatch.setattr(
-        torch, "compile", lambda f, **_: compile_(f, backend="aot_eager", fullgraph=True)
-    )
-    yield "cpu"
+    monkeypatch.setattr(graph, "STEPS_WORTH_COMPILING", 0)
+    if request.param == "cpu":
+        monkeypatch.setattr(trainer, "fastest", graph.replayed)
+        compile_ = torch.compile
+        monkeypatch.setattr(torch, "compile", lambda f, **_: compile_(f, backend="aot_eager"))
+    return request.param
 
 
 def trained(config, dataset, device):
@@ -34,7 +44,7 @@ def trained(config, dataset, device):
 
 def eagerly(config, dataset, device):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trainer, "fastest", lambda step, *_: graph.nullcontext(step))
+        patch.setattr(trainer, "fastest", lambda step, *_: step)
         return trained(config, dataset, device)
 
 
@@ -42,24 +52,50 @@ def weights(run):
     return torch.cat([p.detach().flatten() for p in run.step.trained.values()])
 
 
-def test_trials_of_one_structure_share_a_replay_yet_follow_their_own_numbers(trial, digits, device):
-    replays = set()
+def assert_trains_like_the_eager_step(config, dataset, device):
+    start = weights(Trainer(config, dataset, device))
+    fast, eager = (run(config, dataset, device) for run in (trained, eagerly))
+    assert (weights(fast) - weights(eager)).norm() < 0.1 * (weights(eager) - start).norm()
+    assert fast.history[-1].score.loss == pytest.approx(eager.history[-1].score.loss, rel=0.05)
+    return fast._fastest
+
+
+def test_trials_of_one_structure_compile_once_yet_follow_their_own_numbers(trial, digits, device):
+    compiled = []
     for beta, l2, rate, decay in [(0.05, 0, 0.02, 0), (2, 0.3, 0.01, 0.1), (0, 0.1, 0.005, 0.5)]:
-        activation = configure("reca", beta=beta, l2=l2)
-        config = trial(activation, learning_rate=rate, weight_decay=decay, precision="float32")
-        start = weights(Trainer(config, digits, device))
-        fast, eager = (weights(run(config, digits, device)) for run in (trained, eagerly))
-        assert (fast - eager).norm() < 0.1 * (eager - start).norm()
-        replays.update(graph._kept.values())
-    assert [type(replay) for replay in replays] == [graph.Replay]
+        numbers = {"learning_rate": rate, "weight_decay": decay, "batch_size": 16}
+        config = trial(configure("reca", beta=beta, l2=l2), precision="float32", **numbers)
+        assert assert_trains_like_the_eager_step(config, digits, device).compiled
+        compiled.append(counters["stats"]["unique_graphs"])
+    assert 0 < compiled[0] == compiled[-1]
 
 
-def test_another_structure_gets_its_own_replay_in_place_of_the_last(trial, digits, device):
-    replays = []
-    for alpha in (1, 2):
-        trained(trial(configure("elu", alpha=alpha), epochs=1, optimizer="adam"), digits, device)
-        replays += graph._kept.values()
-    assert [next(iter(r.step.activations.values())).alpha for r in replays] == [1, 2]
+def test_a_setting_that_is_no_tensor_is_not_taken_from_the_last_trial(trial, digits, device):
+    for alpha in (0.1, 3):
+        config = trial(configure("elu", alpha=alpha), precision="float32", learning_rate=0.02)
+        assert assert_trains_like_the_eager_step(config, digits, device).compiled
+
+
+def test_a_short_run_replays_without_compiling(trial, digits, device, monkeypatch):
+    monkeypatch.setattr(graph, "STEPS_WORTH_COMPILING", 100)
+    config = trial(precision="float32", optimizer="adam", learning_rate=1e-3, batch_size=16)
+    assert not assert_trains_like_the_eager_step(config, digits, device).compiled
+
+
+def test_a_users_own_model_is_compiled_whole(trial, digits, device, own):
+    config = trial("reca", f"{own}:Net", precision="float32", learning_rate=0.02)
+    assert assert_trains_like_the_eager_step(config, digits, device).compiled
+
+
+@pytest.mark.parametrize("source", ["random.random()", "numpy.random.rand()", "torch.rand(())"])
+def test_a_model_that_draws_on_the_host_is_not_replayed(trial, digits, device, tmp_path, source):
+    if device == "cpu" and source.startswith("torch"):
+        pytest.skip("on a CPU, that generator is the device's own")
+    (tmp_path / "fickle.py").write_text(FICKLE)
+    model = ModelConfig(f"{tmp_path}/fickle.py:Net", {"source": source})
+    with pytest.warns(UserWarning, match="random numbers that a graph would repeat"):
+        run = trained(trial("relu", model), digits, device)
+    assert run._fastest is run.step
 
 
 def failing(*_, **__):
@@ -68,15 +104,16 @@ def failing(*_, **__):
 
 @pytest.mark.parametrize(
     ("compiler", "why"),
-    [(failing, "no compiler"), (lambda f, **_: lambda *batch: 2 * f(*batch), "does not agree")],
+    [(failing, "no compiler"), (lambda f, **_: lambda *given: -f(*given), "does not agree")],
 )
 def test_a_failed_compilation_falls_back_with_one_warning(
     trial, digits, device, monkeypatch, compiler, why
 ):
     monkeypatch.setattr(torch, "compile", compiler)
-    with pytest.warns(UserWarning, match=why) as warned:
+    with pytest.warns(UserWarning, match=f"without the compiled step.*{why}") as warned:
         run = trained(trial(), digits, device)
-    assert len(warned) == 1
+    assert sum("training without" in str(each.message) for each in warned) == 1
+    assert not run._fastest.compiled
     assert run.history[-1].train_loss < run.history[0].train_loss
 
 
@@ -96,8 +133,9 @@ def test_a_dozen_differing_trials_all_replay_and_memory_does_not_climb(trial, di
     memory = []
     for index in range(12):
         model = ModelConfig("mobilenet_v3_small" if index == 0 else "small_cnn")
-        trained(trial(configure("elu", alpha=index + 1), model, epochs=1), digits, "cuda")
-        assert [type(replay) for replay in graph._kept.values()] == [graph.Replay]
+        run = trained(trial(configure("elu", alpha=index + 1), model, epochs=1), digits, "cuda")
+        assert type(run._fastest) is graph.Replay
+        del run
         memory.append(torch.cuda.memory_allocated())
     assert memory[-1] < 1.2 * max(memory[:3])
 
@@ -106,12 +144,12 @@ def test_a_dozen_differing_trials_all_replay_and_memory_does_not_climb(trial, di
 def test_replayed_steps_never_make_the_host_wait(trial, digits):
     run = Trainer(trial(), digits, "cuda")
     batch = next(run.training.training(32, 0, 0, augment=True))
-    with graph.fastest(run.step, run.config, batch) as train:
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            first = train(*batch, 0.05).clone()
-            for _ in range(10):
-                last = train(*batch, 0.05)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
+    train = run.fastest_step(batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        first = train(*batch, 0.05).clone()
+        for _ in range(10):
+            last = train(*batch, 0.05)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
     assert last < first

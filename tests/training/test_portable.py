@@ -32,7 +32,7 @@ def test_a_loaded_model_gives_the_trained_ones_logits_on_raw_images(trial, digit
     model = load_model(export(trainer, digits, own.with_name("m.safetensors")), case == "own")
     images, _ = next(trainer.scoring.evaluation(10))
     raw = images * digits.std[0] + digits.mean[0]
-    torch.testing.assert_close(model(raw), trainer.step.logits(images), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(model(raw), trainer.step.predict(images), atol=1e-4, rtol=1e-4)
     assert model.classes == digits.classes
     with pytest.raises(InputError, match=r"floats in \[0, 1\]"):
         model(raw.to(torch.uint8))

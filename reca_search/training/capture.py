@@ -1,0 +1,77 @@
+"""Makes a piece of a step cheap to launch on a GPU: fused by the compiler, and as a CUDA graph."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+
+from reca_search.models.sites import Site
+
+
+def _blocks(model: nn.Module) -> Iterator[nn.Module]:
+    """The parts to compile. A network repeats its blocks, and each kind is compiled only once."""
+    for child in model.children():
+        if type(child) is nn.Sequential:
+            yield from _blocks(child)
+        elif any(isinstance(part, Site) for part in child.modules()):
+            yield child
+
+
+def _forward(module: nn.Module, /, *arguments: Any, **named: Any) -> Any:
+    return type(module).forward(module, *arguments, **named)
+
+
+@contextmanager
+def compiling(model: nn.Module) -> Iterator[None]:
+    """Meanwhile the model's blocks run compiled; or all of it, if it is a user's own.
+
+    The compiled code takes the weights as arguments, so it serves this process's later trials too.
+    """
+    # Torch's own random numbers make dropout comparable with the eager step.
+    forward = torch.compile(_forward, dynamic=False, options={"fallback_random": True})
+    # Dynamo would silently stop compiling after eight kinds of block.
+    unlimited = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), 10**6)
+    with ExitStack() as stack:
+        stack.enter_context(torch._dynamo.config.patch(unlimited))
+        for block in [*_blocks(model)] or [model]:
+            stack.enter_context(mock.patch.object(block, "forward", partial(forward, block)))
+        yield
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all captures, since cuBLAS keeps a workspace for each stream that it has seen."""
+    return torch.cuda.Stream(device)
+
+
+def captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
+    """`work` as a CUDA graph. Its result is overwritten by the next replay."""
+    if device.type != "cuda":
+        return work
+    # Graphs that run at once are captured on their own streams, or they would share a workspace.
+    stream = torch.cuda.current_stream(device)
+    if stream == torch.cuda.default_stream(device):
+        stream = _side_stream(device)
+    torch.cuda.synchronize(device)  # so that no other run disturbs cuDNN's choice of kernels
+    with torch.cuda.stream(stream), torch.backends.cudnn.flags(True, benchmark=True):
+        work()  # compiling and tuning cannot be captured
+        # Work that waits for the GPU must fail here: a failed capture is hard to undo.
+        mode = torch.cuda.get_sync_debug_mode()
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            work()
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            result = work()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return result
+
+    return replay
