@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
+from reca_search.settings import user_path
 from reca_search.study.reading import read_study
 
 if TYPE_CHECKING:
@@ -29,5 +30,5 @@ def run(
     # Only now, so that a mistake in the file is reported without waiting for these imports.
     from reca_search.search.driver import run_study
 
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else user_path(out)
     return run_study(checked, folder, overwrite, Console(quiet=quiet, highlight=False))

@@ -153,11 +153,17 @@ def export(
     name: Annotated[str | None, typer.Option(help="A finalist other than the winner.")] = None,
 ) -> None:
     """Write the winner's weights and settings as one safetensors file."""
+    from reca_search.analysis.export import choose
     from reca_search.analysis.export import export as write
     from reca_search.analysis.results import load
 
-    path = write(load(folder), out, name)
-    typer.echo(f"Wrote {path}. Load it with reca_search.load_model({str(path)!r})")
+    results = load(folder)
+    path, network = write(results, out, name), choose(results, name)
+    code, trust = "", ""
+    if network.config.has_own_code:
+        code, trust = f", which needs {path.with_name('code')}", ", trust_code=True"
+    typer.echo(f"Wrote {network.name} to {path}{code}. To use it:")
+    typer.echo(f"  reca_search.load_model({str(path)!r}{trust}).classify(['photo.jpg'])")
 
 
 def _repeat_lost_interrupt(lost: Any) -> None:

@@ -6,12 +6,13 @@ import inspect
 import math
 import os
 import sys
+import traceback
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from reca_search.errors import InputError
-from reca_search.settings import Choice, Number, Setting
+from reca_search.settings import Choice, Number, Setting, user_path
 
 _imported: dict[Path, dict[str, Path]] = {}
 _appended: list[str] = []  # to sys.path
@@ -25,7 +26,7 @@ def is_reference(name: str) -> bool:
 def split(reference: str) -> tuple[Path, str]:
     """The file and the name in it."""
     file, _, name = reference.rpartition(":")
-    return Path(file).expanduser(), name
+    return user_path(file), name
 
 
 def imported_from(folder: Path) -> dict[str, Path]:
@@ -75,25 +76,46 @@ def load(reference: str) -> Callable[..., Any]:
             exec(compile(source, file, "exec"), vars(module))
         except Exception as error:
             del sys.modules[module_name]
-            raise InputError(f"{file} failed to import: {type(error).__name__}: {error}") from error
+            raise InputError(f"{file} failed to import: {explained(error)}") from error
     found: Callable[..., Any] | None = getattr(sys.modules[module_name], name, None)
     if not callable(found):
         raise InputError(f"{file} defines no class or function named {name!r}")
+    if hasattr(found, "forward") and not inspect.isclass(found):
+        raise InputError(f"{name} in {file} is built already; name its class, or a function")
     return found
 
 
-def settings_of(target: Callable[..., Any], supplied: Collection[str]) -> dict[str, Setting]:
-    """The searchable settings: each argument with a plain default that we do not supply."""
+def explained(error: Exception) -> str:
+    """An error in one phrase, with the line of the user's own code that it came from, if any."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if Path(frame.filename).parent in _imported]
+    where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def settings_of(
+    target: Callable[..., Any], supplied: Collection[str], advice: str
+) -> dict[str, Setting]:
+    """The searchable settings: each argument with a plain default that we do not supply.
+
+    `advice` says what else an argument without a default could be.
+    """
     settings: dict[str, Setting] = {}
     for name, argument in inspect.signature(target).parameters.items():
         default = argument.default
-        if name in supplied:
+        if name in supplied or argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
             continue
+        if default is argument.empty:
+            raise InputError(
+                f"its argument `{name}` has no default. With one, such as {name}=1.0, it is a "
+                f"setting that the study can fix or search. {advice}"
+            )
         if isinstance(default, bool):
             settings[name] = Choice(default, (False, True))
         elif isinstance(default, int | float) and math.isfinite(default):
             whole = isinstance(default, int) and argument.annotation not in (float, "float")
-            settings[name] = Number(default, integer=whole)
+            why = f"as its default is {default}, not {default}.0" if whole else ""
+            settings[name] = Number(default, integer=whole, why=why)
         elif isinstance(default, str):
             settings[name] = Choice(default)
     return settings

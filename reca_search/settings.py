@@ -25,6 +25,7 @@ class Number:
     high: float = math.inf
     exclusive: bool = False
     integer: bool = False
+    why: str = ""  # for a limit that the user may not expect
 
     def __str__(self) -> str:
         limits = []
@@ -32,7 +33,8 @@ class Number:
             limits.append(f"{'above' if self.exclusive else 'of at least'} {self.low:,.10g}")
         if self.high < math.inf:
             limits.append(f"up to {self.high:,.10g}")
-        return f"{'a whole number' if self.integer else 'a number'} {' and '.join(limits)}".strip()
+        kind = f"{'a whole number' if self.integer else 'a number'} {' and '.join(limits)}".strip()
+        return f"{kind}, {self.why}" if self.why else kind
 
     def check(self, value: object) -> Scalar:
         """Return `value` in this setting's own type, or say what is allowed."""
@@ -84,20 +86,28 @@ def quoted(value: object) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+def counted(count: int, noun: str) -> str:
+    """`1 trial`, `2 trials`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def spelling(name: str) -> str:
     """A name without the case and separators in which its usual spellings differ."""
     return re.sub(r"[\s_-]", "", name).lower()
 
 
-def match(name: str, known: Collection[str], kind: str) -> str:
-    """The known name that `name` spells, such as resnet32 for ResNet-32."""
+def match(name: str, known: Collection[str], kind: str, other: str = "") -> str:
+    """The known name that `name` spells, such as resnet32 for ResNet-32.
+
+    `other` is what else the caller would have taken.
+    """
     spellings = {spelling(each): each for each in known}
     if spelling(name) in spellings:
         return spellings[spelling(name)]
     near = difflib.get_close_matches(spelling(name), spellings, n=1)
     hint = f" (did you mean {spellings[near[0]]}?)" if near else ""
     allowed = f"allowed: {', '.join(known)}" if known else "none is allowed here"
-    raise InputError(f"unknown {kind} {quoted(name)}{hint}; {allowed}")
+    raise InputError(f"unknown {kind} {quoted(name)}{hint}; {allowed}{other and f', or {other}'}")
 
 
 def user_path(path: str | Path) -> Path:

@@ -36,7 +36,7 @@ def make_activation(
     try:
         module = target(**arguments)
     except Exception as error:
-        raise InputError(f"{config.family} failed: {type(error).__name__}: {error}") from error
+        raise InputError(f"{config.family} failed: {plugins.explained(error)}") from error
     if not isinstance(module, nn.Module):
         raise InputError(f"{config.family} gave a {type(module).__name__}, not a torch.nn.Module")
     setattr(module, _MARK, config.family)

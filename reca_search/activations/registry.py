@@ -83,10 +83,14 @@ ALIASES = {"silu": "swish", "reflected_relu": "rrelu", "concatenated_relu": "cre
 def find_family(name: str) -> Family:
     """The registered family that `name` spells, or the user's own from `file.py:Class`."""
     if not plugins.is_reference(name):
-        known = match(name, [*FAMILIES, *ALIASES], "activation")
+        known = match(name, [*FAMILIES, *ALIASES], "activation", "your own as file.py:Class")
         return FAMILIES[ALIASES.get(known, known)]
     target = plugins.load(name)
-    settings = plugins.settings_of(target, supplied=["shape", "channel_dim"])
+    advice = (
+        "To size its parameters, take `shape`. "
+        "A function of the input goes in the `forward` of a torch.nn.Module"
+    )
+    settings = plugins.settings_of(target, ["shape", "channel_dim"], advice)
     if "shape" in inspect.signature(target).parameters:
         settings["granularity"] = GRANULARITY
     if getattr(target, "expansion", 1) > 1:

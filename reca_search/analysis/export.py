@@ -6,7 +6,7 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from reca_search import files, plugins
+from reca_search import files
 from reca_search.analysis.networks import Network
 from reca_search.analysis.results import Results
 from reca_search.errors import InputError
@@ -67,7 +67,7 @@ def export(results: Results, out: Path | None = None, name: str | None = None) -
         weights = safetensors.numpy.load_file(network.run.weights)
     except safetensors.SafetensorError as error:
         raise InputError(f"{network.run.weights} is damaged: {error}") from None
-    if plugins.is_reference(config.model.name) or plugins.is_reference(config.activation.family):
+    if config.has_own_code:
         _copy_code(results.folder.code, out.parent)
     files.write(out, safetensors.numpy.save(weights, {"reca_search": json.dumps(description)}))
     return out

@@ -102,10 +102,11 @@ class Results:
     @cached_property
     def verdict(self) -> "Verdict":
         """A list of comparisons of a finalist with its reference. It prints as sentences."""
-        from reca_search.analysis.verdict import gaps, reach_verdict
+        from reca_search.analysis.verdict import doubts, gaps, reach_verdict
 
         verdict = reach_verdict(self.finals, self.manifest.data.test_size)
         verdict.notes += gaps(self.finals, self.manifest.families, self.leaders)
+        verdict.notes += doubts(self.finals, self.manifest.data)
         return verdict
 
     @cached_property

@@ -107,6 +107,9 @@ def verdict(results: Results) -> Table:
 def finals(results: Results) -> Table:
     frame = results.final_ranking()
     diverged = [_numbers("Diverged", frame["diverged_seeds"])] * any(frame["diverged_seeds"])
+    top5 = [_numbers("Top-5", frame["test_top5"], _percent)] * (
+        len(results.manifest.data.classes) > 5
+    )
     seeds = len(results.finals.seeds)
     return Table(
         f"Finals: test accuracy in %, {f'mean of {seeds} seeds' if seeds > 1 else 'one seed'}",
@@ -114,7 +117,7 @@ def finals(results: Results) -> Table:
             _text("Finalist", frame["finalist"]),
             _numbers("Top-1", frame["test_top1"], _percent),
             _numbers("SD", frame["test_top1_sd"], _percent),
-            _numbers("Top-5", frame["test_top5"], _percent),
+            *top5,
             *diverged,
             *_costs(frame),
             *_settings(frame),

@@ -29,19 +29,16 @@ def _print_table(console: Console, table: tables.Table) -> None:
 
 
 def print_summary(results: Results, console: Console) -> None:
-    """Print the verdict, the rankings, the importances and the learned parameters."""
-    console.print(Text.assemble("\n", (results.manifest.name, "bold"), f", {results.progress}\n"))
-    for comparison in results.verdict:
-        console.print(Text(sentence(comparison), STYLES[comparison.outcome]))
-    for note in results.verdict.notes:
-        console.print(Text(note))
-
+    """Print the rankings, the importances, the learned parameters and the verdict."""
     # The settings go on lines of their own: in 80 columns they do not fit beside the figures.
     _print_table(console, tables.finals(results).without(tables.SETTINGS))
-    _print_table(console, tables.best_per_family(results).without(tables.SETTINGS, "Role"))
+    leaders = tables.best_per_family(results)
+    _print_table(console, leaders.without(tables.SETTINGS, "Role"))
     for row in results.best_per_family().itertuples():
         if row.settings:
             console.print(Text(f"{row.contender}, trial {row.trial}: {row.settings}"))
+    if any(column.heading == "Folded" for column in leaders.columns):
+        console.print("Folded leaves out the redundant half of the weights after a reflected ReLU.")
     if results.best is None:
         _print_table(console, tables.mishaps(results).without(tables.SETTINGS))
 
@@ -49,6 +46,13 @@ def print_summary(results: Results, console: Console) -> None:
     if results.effects.note:
         console.print(Text(("\n" if results.importance().empty else "") + results.effects.note))
     _print_table(console, tables.learned(results))
+
+    # Last, so that it is still on the screen.
+    console.print(Text.assemble("\n", (results.manifest.name, "bold"), f", {results.progress}\n"))
+    for comparison in results.verdict:
+        console.print(Text(sentence(comparison), STYLES[comparison.outcome]))
+    for note in results.verdict.notes:
+        console.print(Text(note))
 
     console.print()
     folder = results.folder

@@ -1,5 +1,6 @@
 """The verdict: each finalist against its reference, as figures and in words."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import fields
 from html import escape
@@ -10,10 +11,11 @@ import pandas as pd
 from reca_search.analysis.finals import Finals
 from reca_search.analysis.records import Comparison
 from reca_search.analysis.significance import ERROR_RATE, MOST_SEEDS, compare
-from reca_search.study.records import Trial
+from reca_search.study.records import DataSummary, Trial
 
 CONFIDENCE = f"{1 - ERROR_RATE:.0%}"
 LARGER = 1.1  # from this ratio on, a winner's size is pointed out
+FEW_IMAGES = 100  # with fewer, one image moves a score by more than a point
 
 
 def _points(*fractions: float) -> list[str]:
@@ -119,6 +121,24 @@ def gaps(finals: Finals, families: Iterable[str], leaders: Iterable[Trial]) -> I
             yield f"{family} is not in the finals, which took only its space's finished trials."
         elif family in best and (family, best[family]) not in entered:
             yield f"The best trial of {family}, number {best[family]}, is not in these finals."
+
+
+def doubts(finals: Finals, data: DataSummary) -> Iterable[str]:
+    """What makes the finished finals mean less than they seem to."""
+    if not finals.standings:
+        return
+    chance = 1 / len(data.classes)
+    luck = 2 * math.sqrt(chance * (1 - chance) / data.test_size)
+    if finals.standings[0].top1.mean() <= chance + luck:
+        yield (
+            f"No finalist is clearly better than guessing ({chance:.0%}); "
+            "train for longer, or on more images."
+        )
+    if min(data.validation_size, data.test_size) < FEW_IMAGES:
+        yield (
+            f"With {data.validation_size:,} validation and {data.test_size:,} test images, "
+            "other images could well give another answer."
+        )
 
 
 def reach_verdict(finals: Finals, test_size: int) -> Verdict:

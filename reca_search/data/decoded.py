@@ -55,7 +55,7 @@ def _store(images: Images, file: Path, progress: Progress) -> None:
     with files.replacing(file) as scratch, scratch.open("wb") as out, closing(images.pixels):
         for done, pixels in enumerate(images.pixels):
             if done % max(count // 10, 2000) == 0:
-                progress(f"Decoding images: {done:,} of {count:,}")
+                progress(f"Decoding {count:,} images" + f": {done / count:.0%}" * bool(done))
             out.write(pixels)
             plain = pixels[::channels]
             colourless = all(pixels[channel::channels] == plain for channel in range(channels))

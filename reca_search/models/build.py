@@ -1,7 +1,6 @@
 """A network from its architecture and its activation."""
 
 import inspect
-import itertools
 import math
 import pkgutil
 import zlib
@@ -15,12 +14,11 @@ from torch import nn
 from reca_search import plugins
 from reca_search.activations.registry import ActivationConfig, configure
 from reca_search.errors import InputError
+from reca_search.models import own
 from reca_search.models.layers import Conv, Linear
 from reca_search.models.registry import ModelConfig, configure_model, find_architecture
 from reca_search.models.sites import Sites
 from reca_search.settings import Number, Scalar
-
-_RELU = Sites(ActivationConfig("relu"))
 
 
 def build_model(
@@ -80,53 +78,10 @@ def _construct(
     name: str, classes: int, shape: tuple[int, ...], sites: Sites, arguments: Mapping[str, Scalar]
 ) -> nn.Module:
     if plugins.is_reference(name):
-        return _construct_own(name, classes, shape, sites, arguments)
+        return own.construct(name, classes, shape, sites, arguments)
     target: Any = pkgutil.resolve_name(find_architecture(name).target)
     network: nn.Module = target(classes, shape, sites, **arguments)
     return network
-
-
-def _construct_own(
-    name: str, classes: int, shape: tuple[int, ...], sites: Sites, arguments: Mapping[str, Scalar]
-) -> nn.Module:
-    """A user's model. Its factory either takes our activations, or has its own swapped for them."""
-    factory = plugins.load(name)
-    accepted = inspect.signature(factory).parameters
-
-    def call(activation: Any = None) -> nn.Module:
-        offered = {"classes": classes, "num_classes": classes, "input_shape": shape}
-        given = {k: v for k, v in {**offered, "activation": activation}.items() if k in accepted}
-        try:
-            network = factory(**given, **arguments)
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(f"{name} failed: {type(error).__name__}: {error}") from error
-        if not isinstance(network, nn.Module):
-            raise InputError(f"{name} gave a {type(network).__name__}, not a torch.nn.Module")
-        return network
-
-    if "activation" not in accepted:
-        from reca_search.models.swap import swap  # here, as it imports torch's tracers
-
-        return swap(call(), sites.config, torch.zeros(2, *shape), channel_dim=None)
-
-    def call_with(source: Sites, early_sites: int) -> tuple[nn.Module, int]:
-        asked = itertools.count()
-
-        def activation(site: int | Sequence[int], channel_dim: int = 1) -> nn.Module:
-            sample = (site,) if isinstance(site, int) else tuple(site)
-            with torch.random.fork_rng(devices=[]):  # so the other layers' weights do not change
-                return source.activation(sample, next(asked) < early_sites, channel_dim)
-
-        return call(activation), next(asked)
-
-    # Which sites are the early half is known only once they have been counted.
-    with torch.random.fork_rng(devices=[]):
-        _, count = call_with(_RELU, 0)
-    if count == 0:
-        raise InputError(f"{name} takes `activation` but never calls it with a site's shape")
-    return call_with(sites, count // 2)[0]
 
 
 def _can_match(name: str, arguments: Mapping[str, Scalar]) -> bool:
@@ -159,7 +114,7 @@ def _matched_width(
             network = _construct(name, classes, shape, source, {**dict(arguments), "width": width})
         return count_parameters(network, folded=True)
 
-    target = count(full, _RELU)
+    target = count(full, own.RELU)
     misses = {}
     low, high = 0.0, float(full)
     # The count grows about as the square of the width, which makes a good first guess.

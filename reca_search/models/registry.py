@@ -71,9 +71,10 @@ def model_label(name: str) -> str:
 def find_architecture(name: str) -> Architecture:
     """The registered architecture that `name` spells, or the user's own from `file.py:factory`."""
     if not plugins.is_reference(name):
-        return ARCHITECTURES[match(name, ARCHITECTURES, "model")]
+        return ARCHITECTURES[match(name, ARCHITECTURES, "model", "your own as file.py:factory")]
     supplied = ["classes", "num_classes", "input_shape", "activation"]
-    settings = plugins.settings_of(plugins.load(name), supplied)
+    advice = "For the data's own sizes, take `classes` or `num_classes`, and `input_shape`"
+    settings = plugins.settings_of(plugins.load(name), supplied, advice)
     return Architecture(model_label(name), name, settings)
 
 

@@ -6,6 +6,7 @@ from copy import deepcopy
 
 from torch import fx, jit, nn
 
+from reca_search import plugins
 from reca_search.activations.factory import make_activation
 from reca_search.activations.reflected import ConcatenatedReLU, ReflectedReLU
 from reca_search.activations.registry import ActivationConfig, configure
@@ -37,7 +38,8 @@ def swap(
     if "width" in config.settings:
         raise InputError(
             f"{config.family} gives several outputs for each channel, and the next layers of this "
-            "model take only one. Use a model that is built for it, such as those of build_model"
+            "model take only one. Leave it out, or use a model that is built for it: a named one, "
+            "or a factory that takes `activation`"
         )
     _refuse_opaque(model)
     swapped = _copy(model)
@@ -179,7 +181,7 @@ def _verify(
         run_example(copy, example, training=True)
     except Exception as error:
         raise InputError(
-            f"the model fails with its new activations: {type(error).__name__}: {error}"
+            f"the model fails with its new activations: {plugins.explained(error)}"
         ) from error
     replaced = {id(call) for site in new for call in site.calls}
     if set(ran) != set(watched) or count != sum(id(call) in replaced for call in evaluation.calls):

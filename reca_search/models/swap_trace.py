@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from reca_search import plugins
 from reca_search.errors import InputError
 from reca_search.models.swap_kinds import RECTIFYING_FUNCTIONS, Kind
 
@@ -105,7 +106,7 @@ def trace(model: nn.Module, kinds: Mapping[str, Kind], example: Example, trainin
     except Exception as error:
         raise InputError(
             f"the model fails on the example in {'training' if training else 'evaluation'} mode: "
-            f"{type(error).__name__}: {error}"
+            f"{plugins.explained(error)}"
         ) from error
     for hook in hooks:
         hook.remove()

@@ -10,7 +10,8 @@ from reca_search.data.prepare import prepare
 from reca_search.data.records import Dataset
 from reca_search.data.sources import needs_download
 from reca_search.data.stand_in import stand_in
-from reca_search.search import cluster, forecast, preflight
+from reca_search.search import forecast, preflight
+from reca_search.settings import counted
 from reca_search.study import resources
 from reca_search.study.code import located
 from reca_search.study.config import Domain, Range, Study, is_fixed
@@ -34,12 +35,13 @@ def _describe_space(study: Study, say: Callable[[str], None]) -> None:
     shared = [f"{name} {_written(domain)}" for name, domain in study.training.domains.items()]
     training = f"{study.training.recipe} recipe, {study.training.epochs} epochs"
     say(f"Training: {', '.join([training, *shared])}")
-    rungs = f"rungs at epochs {', '.join(map(str, study.rungs))}" if study.rungs else "no pruning"
-    say(f"Search: {sum(shares.values())} trials, {rungs}")
+    rungs = ", ".join(map(str, study.rungs))
+    pruning = f"weak ones stopped at epoch {rungs}" if rungs else "no pruning"
+    say(f"Search: {sum(shares.values())} trials, {pruning}")
     for contender in contenders(study):
         entry = contender.entry
         kind = "baseline" if contender.role == "baseline" else "family"
-        say(f"  {entry.label}: {kind}, {shares[entry.label]} trial(s)")
+        say(f"  {entry.label}: {kind}, {counted(shares[entry.label], 'trial')}")
         for name, domain in entry.domains.items():
             if not is_fixed(domain) or entry.defaults[name] not in domain:
                 say(f"    {name}: {_written(domain)}")
@@ -77,13 +79,10 @@ def _seconds(study: Study, dataset: Dataset, plan: resources.Plan) -> float:
 
 def describe(study: Study, say: Callable[[str], None]) -> None:
     """Say what `run` would do, and raise what it would raise before its first trial."""
-    preflight.require_a_trial_each(study, 0, [each.label for each in contenders(study)])
+    preflight.require_a_trial_each(study)
     here = resources.this_machine(study.resources)
-    nodes = [here]
-    if study.resources.address:
-        with cluster.attached(study.resources.address) as nodes:
-            pass
-    resources.device_of(study.resources, nodes)
+    with preflight.nodes_for(study) as nodes:
+        pass
     with tempfile.TemporaryDirectory() as scratch:
         absent = needs_download(study.data.dataset)
         dataset = stand_in(study.data, Path(scratch)) if absent else prepare(study.data, say)

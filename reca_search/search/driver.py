@@ -24,7 +24,7 @@ from reca_search.study.config import Range, Study
 from reca_search.study.folder import StudyFolder
 from reca_search.study.records import DataSummary, Environment, Manifest
 from reca_search.study.resources import Plan
-from reca_search.study.space import contenders, searched
+from reca_search.study.space import searched
 
 if TYPE_CHECKING:
     from reca_search.analysis.results import Results
@@ -77,11 +77,7 @@ def _work(agenda: Agenda, dataset: Dataset, files: Mapping[str, bytes]) -> None:
 
 def _train(study: Study, folder: StudyFolder, overwrite: bool, progress: Progress) -> Agenda:
     with ExitStack() as stack:
-        if study.resources.address:
-            nodes = stack.enter_context(cluster.attached(study.resources.address))
-        else:
-            nodes = [resources.this_machine(study.resources)]
-        resources.device_of(study.resources, nodes)
+        nodes = stack.enter_context(preflight.nodes_for(study))
         dataset = prepare(study.data, progress.note)
         for note in dataset.notes:
             progress.note(note)
@@ -105,9 +101,9 @@ def _train(study: Study, folder: StudyFolder, overwrite: bool, progress: Progres
         if not agenda.done:
             resumed = f", resuming after {len(trials) - len(agenda.search.unfinished)} trials"
             progress.note(f"{study.name}: {plan}{resumed if trials else ''}")
-            if not study.resources.address:
-                stack.enter_context(cluster.local(nodes[0]))
             with progress.showing():
+                if not study.resources.address:
+                    stack.enter_context(cluster.local(nodes[0]))
                 _work(agenda, dataset, files)
         return agenda
 
@@ -127,7 +123,7 @@ def _report(folder: StudyFolder, console: Console) -> "Results":
 def run_study(study: Study, out: Path | None, overwrite: bool, console: Console) -> "Results":
     """Run, resume or extend `study`, and print what it found."""
     progress = Progress(study, console)
-    preflight.require_a_trial_each(study, 0, [each.label for each in contenders(study)])
+    preflight.require_a_trial_each(study)  # before a folder is made or any data is read
     # Absolute, since workers read checkpoints from another working directory.
     path = (out or opening.default_folder(study)).absolute()
     with opening.locked(path) as folder, _quiet_optuna():

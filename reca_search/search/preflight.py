@@ -1,13 +1,17 @@
 """Refuses, before anything trains, a study that could not run to its end."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from reca_search.data.records import Dataset
 from reca_search.errors import InputError
+from reca_search.models.registry import model_label
+from reca_search.search import cluster
 from reca_search.settings import Scalar
 from reca_search.study.code import located
 from reca_search.study.config import Domain, Range, Study
+from reca_search.study.resources import Node, device_of, this_machine
 from reca_search.study.space import Contender, contenders, usual
 from reca_search.training.records import TrialConfig
 
@@ -41,12 +45,29 @@ def most_bytes(study: Study, dataset: Dataset) -> int:
             try:
                 most = max(most, footprint(config, dataset).bytes)
             except InputError as error:
-                raise InputError(f"{contender.label} cannot be built: {error}") from None
+                what = f"{model_label(config.model.name)} with {contender.label}"
+                images = "x".join(map(str, dataset.shape))
+                raise InputError(f"{what}, on images of {images}: {error}") from None
     return most
 
 
-def require_a_trial_each(study: Study, stored: int, untried: Sequence[str]) -> None:
-    """Refuse a budget that would leave a family or a baseline out."""
+@contextmanager
+def nodes_for(study: Study) -> Iterator[list[Node]]:
+    """The machines that the study would train on, if they have what it asks for."""
+    address = study.resources.address
+    with (
+        cluster.attached(address) if address else nullcontext([this_machine(study.resources)])
+    ) as nodes:
+        device_of(study.resources, nodes)
+        yield nodes
+
+
+def require_a_trial_each(
+    study: Study, stored: int = 0, untried: Sequence[str] | None = None
+) -> None:
+    """Refuse a budget that would leave out a contender: of a new study, or one still `untried`."""
+    if untried is None:
+        untried = [each.label for each in contenders(study)]
     if untried and study.search.trials < stored + len(untried):
         raise InputError(
             f"search.trials is {study.search.trials}, too few to give a trial to each of "

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from rich.console import Console, Group
 from rich.live import Live
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from reca_search.search import forecast
@@ -50,7 +50,10 @@ class Progress:
         if not (self._console.is_terminal or self._console.is_jupyter):
             yield
             return
-        with Live(console=self._console, transient=True, auto_refresh=False) as self._live:
+        starting = Text("Starting the workers; the first epoch also compiles")
+        self._live = Live(starting, console=self._console, transient=True, auto_refresh=False)
+        self._live.start(refresh=True)
+        with self._live:
             yield
         self._live = None
 
@@ -118,7 +121,13 @@ class Progress:
 
     def _view(self, agenda: Agenda) -> Group:
         trials, epochs = agenda.search.trials, self._study.training.epochs
-        table = Table("Running", "Epoch", "Top-1", "Settings", box=None)
+        table = Table(
+            Column("Running", min_width=24),
+            Column("Epoch", justify="right", min_width=7),
+            Column("Top-1", justify="right", min_width=7),
+            "Settings",
+            box=None,
+        )
         for running in agenda.running.values():
             job, report = running.job, running.report
             settings = "" if job.trial is None else _settings(trials[job.trial])
@@ -130,4 +139,5 @@ class Progress:
             for rung in (*self._study.rungs, epochs)
         ]
         rungs = Text(f"Trials that reached {', '.join(reached)}")
-        return Group(Text(self._status(agenda), style="bold"), rungs, table)
+        status = Text(self._status(agenda), style="bold")
+        return Group(status, rungs, *[table] * bool(agenda.running))

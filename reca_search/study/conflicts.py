@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from reca_search.study.config import Range, Study
-from reca_search.study.records import Manifest
+from reca_search.study.records import Manifest, Trial
 from reca_search.study.schema import SECTIONS
 from reca_search.training.recipes import find_recipe
 
@@ -55,11 +55,12 @@ def conflicts(old: dict[str, Any], new: dict[str, Any], same_data: bool) -> list
     return list(dict.fromkeys(changes))
 
 
-def departures(manifest: Manifest, study: Study) -> list[str]:
-    """The changes that the manifest shows, for when the stored study.yaml itself was edited."""
+def departures(manifest: Manifest, first: Trial, study: Study) -> list[str]:
+    """The changes that the other records show, for when the stored study.yaml itself was edited."""
     pairs = {
         "training.recipe": (manifest.recipe, study.training.recipe),
         "training.epochs": (manifest.epochs, study.training.epochs),
+        "training.precision": (first.config.recipe.precision, study.training.precision),
         "search.seed": (manifest.seed, study.search.seed),
         "rungs": (list(manifest.rungs), list(study.rungs)),
     }

@@ -14,6 +14,7 @@ from reca_search.settings import user_path
 from reca_search.study.records import Finalist, Manifest, Round, Run
 
 FORMAT = 1
+RUNS = Path("runs")  # where studies go unless told otherwise
 
 
 @cache
@@ -83,7 +84,9 @@ class StudyFolder:
         """An existing study's folder, in a format that this version reads."""
         folder = cls(user_path(path))
         if not folder.study_file.is_file():
-            raise InputError(f"{path} is not a study folder: it has no study.yaml")
+            likely = cls(RUNS / folder.path.stem)
+            hint = f" (did you mean {likely.path}?)" if likely.study_file.is_file() else ""
+            raise InputError(f"{path} is not a study folder: it has no study.yaml{hint}")
         stated = re.search(rb"^format: (\d+)", folder.study_file.read_bytes(), re.MULTILINE)
         if stated is None:
             raise InputError(f"{path} is not a study folder: its study.yaml states no format")

@@ -14,7 +14,7 @@ from reca_search.data.records import Dataset
 from reca_search.errors import InputError
 from reca_search.study.config import Study
 from reca_search.study.conflicts import conflicts, departures
-from reca_search.study.folder import StudyFolder
+from reca_search.study.folder import RUNS, StudyFolder
 from reca_search.study.records import Manifest, Trial
 from reca_search.study.resolved import resolved, to_yaml
 from reca_search.study.trials import read_trials
@@ -25,7 +25,7 @@ _WAY_FORWARD = "Give another --out or name to keep both, or --overwrite to delet
 
 def default_folder(study: Study) -> Path:
     """`runs/<name>`, whatever characters the name has."""
-    return Path("runs") / re.sub(r'[<>:"/\\|?*]|^\.', "_", study.name)
+    return RUNS / re.sub(r'[<>:"/\\|?*]|^\.', "_", study.name)
 
 
 @contextmanager
@@ -101,7 +101,7 @@ def stored_trials(
     trained = [
         trial for trial in trials if (trial.curve or trial.diverged) and trial.state != "FAIL"
     ]
-    changes = conflicts(old, resolved(study), same_data) or departures(manifest, study)
+    changes = conflicts(old, resolved(study), same_data) or departures(manifest, trials[0], study)
     changes += _changed_code(folder, study, code, trained)
     if changes:
         listed = "".join(f"\n  {change}" for change in changes)

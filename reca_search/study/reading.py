@@ -121,9 +121,10 @@ class _Reader:
                     stored = found.name
             defaults = {setting: kind.default for setting, kind in found.settings.items()}
             domains: dict[str, Any] = {setting: (value,) for setting, value in defaults.items()}
-            for setting, (place, value) in values.members(
-                self.document, key, settings, found.settings
-            ).items():
+            # A user's own class may have the name of one of ours.
+            kind = "key" if plugins.is_reference(given) else f"key of the built-in {stored},"
+            members = values.members(self.document, key, settings, found.settings, kind)
+            for setting, (place, value) in members.items():
                 domains[setting] = values.domain(
                     self.document, place, value, found.settings[setting]
                 )

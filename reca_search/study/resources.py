@@ -9,6 +9,7 @@ import psutil
 
 from reca_search.cores import usable_cores
 from reca_search.errors import InputError
+from reca_search.settings import counted
 from reca_search.study.config import Resources
 
 GIB = 2**30
@@ -47,8 +48,9 @@ class Plan:
         return replace(self, parallel=min(self.parallel, cards * per_card), per_card=per_card)
 
     def __str__(self) -> str:
-        each = f"{self.per_card} per GPU" if self.per_card else f"{self.threads} thread(s) each"
-        return f"{self.parallel} trial(s) at once on {self.device}, {each}"
+        threads = counted(self.threads, "thread")
+        each = f"{self.per_card} per GPU" if self.per_card else f"{threads} each"
+        return f"{counted(self.parallel, 'trial')} at once on {self.device}, {each}"
 
 
 def _usable_memory() -> int:
@@ -83,7 +85,8 @@ def device_of(resources: Resources, nodes: list[Node]) -> str:
     parallel, threads = resources.parallel or 1, resources.threads or 1
     if parallel > _slots(usable, threads):
         raise InputError(
-            f"resources asks for {parallel} trial(s) at once with {threads} core(s) each, "
+            f"resources asks for {counted(parallel, 'trial')} at once with "
+            f"{counted(threads, 'core')} each, "
             f"but {sum(node.cores for node in usable)} are available"
         )
     return device

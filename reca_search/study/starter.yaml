@@ -23,8 +23,8 @@ space:                      # the families to search; your own is file.py:Class
     beta: {low: 0, high: 2}
     delta: {low: 0, high: 2}
     granularity: [channel, neuron]
-  rrelu:
-    width: matched          # as many parameters as with ReLU; or full
+  rrelu:                    # reflected ReLU. It widens each layer, so delete it for your own model
+    width: matched          # as many effective parameters as with ReLU; or full
 
 baselines: [relu]           # the verdict is against the first
 

@@ -17,7 +17,7 @@ _DURATION = r"(\d+(?:\.\d+)?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|
 
 
 def members(
-    document: Document, key: Key, value: Any, known: Collection[str]
+    document: Document, key: Key, value: Any, known: Collection[str], kind: str = "key"
 ) -> dict[str, tuple[Key, Any]]:
     """A mapping's entries under their proper names, each with its place in the document."""
     with document.at(key):
@@ -27,7 +27,7 @@ def members(
     found = {}
     for name, item in (value or {}).items():
         with document.at((*key, name)):
-            found[match(name, known, "key")] = ((*key, name), item)
+            found[match(name, known, kind)] = ((*key, name), item)
     return found
 
 

@@ -30,15 +30,14 @@ class Footprint:
 def footprint(config: TrialConfig, dataset: Dataset) -> Footprint:
     """The size of a trial. Raises InputError if it cannot be built or cannot take a step."""
     # Users' code may need real values, so it runs on the CPU, on a few images.
-    own = any(map(plugins.is_reference, (config.model.name, config.activation.family)))
-    with torch.device("cpu" if own else "meta"), torch.random.fork_rng(devices=[]):
+    with torch.device("cpu" if config.has_own_code else "meta"), torch.random.fork_rng(devices=[]):
         network = build_network(config, dataset)
         try:
             fewer, more = (_saved_for_backward(network, (n, *dataset.shape)) for n in (2, 4))
         except Exception as error:
             raise InputError(
                 f"{config.model.name} with {config.activation.family} cannot be trained: "
-                f"{type(error).__name__}: {error}"
+                f"{plugins.explained(error)}"
             ) from error
     images_seen = dataset.train_size + config.final * dataset.validation_size
     batch = min(config.recipe.batch_size, images_seen)

@@ -10,6 +10,7 @@ from reca_search import plugins
 from reca_search.data.records import Dataset
 from reca_search.errors import InputError
 from reca_search.models.build import build_model, count_parameters
+from reca_search.models.own import SIZE_HINT
 from reca_search.training.records import Cost, TrialConfig
 
 # The images that a network is tried on. With one, a mix-up of the batch axis would go unseen.
@@ -38,15 +39,21 @@ def build_network(config: TrialConfig, dataset: Dataset) -> Network:
         except Exception as error:
             raise InputError(
                 f"{config.model.name} with {config.activation.family} cannot take images of shape "
-                f"{dataset.shape}: {type(error).__name__}: {error}"
+                f"{dataset.shape}: {plugins.explained(error)}. {SIZE_HINT}"
             ) from error
         given = tuple(logits.shape) if isinstance(logits, torch.Tensor) else type(logits).__name__
         if given != (PROBE, classes):
             raise InputError(
                 f"{config.model.name} gives {given} for {PROBE} images; "
-                f"expected a tensor of shape {(PROBE, classes)}, with one score per class"
+                f"expected a tensor of shape {(PROBE, classes)}, with one score per class. "
+                "A factory is told their number if it takes `classes`"
             )
         own = plugins.is_reference(config.model.name)
+        if own and logits.min() >= 0 and (logits.sum(1) - 1).abs().max() < 1e-5:
+            raise InputError(
+                f"{config.model.name} gives probabilities; leave out its last softmax, "
+                "which the loss applies"
+            )
         memory_format = _set_memory_format(model, dataset.shape if own else None)
     parameters = count_parameters(model)
     if parameters == 0:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from reca_search import plugins
 from reca_search.activations.registry import ActivationConfig
 from reca_search.models.registry import ModelConfig
 from reca_search.training.recipes import Recipe
@@ -20,6 +21,11 @@ class TrialConfig:
     recipe: Recipe
     seed: int
     final: bool = False
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether the model or the activation is in a file of the user's."""
+        return any(map(plugins.is_reference, (self.model.name, self.activation.family)))
 
 
 @dataclass(frozen=True)

@@ -120,3 +120,17 @@ def test_a_baseline_moved_to_another_model_is_not_labelled_with_its_trials(tmp_p
     folder = write_study(tmp_path, [relu])
     write_finals(folder, {"relu": RELU})
     assert list(load(tmp_path).final_ranking()["settings"]) == ["batch_size=64"]
+
+
+@pytest.mark.parametrize(("best", "noted"), [(0.105, True), (0.11, False)])
+def test_finals_that_are_no_better_than_guessing_say_so(folder, best, noted):
+    write_finals(folder, {"relu": [0.1, 0.1], "reca": [best, best]})
+    assert ("better than guessing (10%)" in str(load(folder.path).verdict)) == noted
+
+
+def test_a_verdict_on_few_images_says_so(folder):
+    write_finals(folder, {"relu": RELU, "reca": RECA})
+    assert "other images" not in str(load(folder.path).verdict)
+    manifest = folder.read_manifest()
+    folder.write_manifest(replace(manifest, data=replace(manifest.data, validation_size=8)))
+    assert "With 8 validation and 10,000 test images" in str(load(folder.path).verdict)

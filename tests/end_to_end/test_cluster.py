@@ -57,7 +57,7 @@ def test_a_study_finishes_although_a_node_is_removed_mid_trial(tmp_path):
 @needs_mounts
 def test_trials_are_placed_on_each_card_as_stated(tmp_path):
     _, printed = on_a_cluster("cards", "finals: {seeds: 0}", tmp_path)
-    assert "4 trial(s) at once on cuda, 2 per GPU" in printed
+    assert "4 trials at once on cuda, 2 per GPU" in printed
     cards = Counter(trial.worker.split(", ")[1] for trial in trials_in(tmp_path / "driver/out"))
     assert cards == {"GPU 0": 2, "GPU 1": 2}
 

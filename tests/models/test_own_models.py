@@ -27,6 +27,26 @@ def fixed(classes, input_shape, activation):
 def forgetful(activation):
     return nn.ReLU()
 
+def by_class(classes, activation=nn.ReLU):
+    return nn.Sequential(nn.Flatten(), nn.Linear(16, 7), activation(), nn.Linear(7, classes))
+
+def by_name(classes, activation="ReLU"):
+    return by_class(classes, getattr(nn, activation))
+
+def by_instance(classes, activation=nn.ReLU()):
+    return by_class(classes, lambda: activation)
+
+def shapeless(classes, activation):
+    return by_class(classes, activation)
+
+def misnamed(n_classes):
+    return by_class(n_classes)
+
+def for_larger_images(classes):
+    return plain(classes, (1, 8, 8))
+
+built = by_class(3)
+
 def broken():
     return 1 / 0
 
@@ -50,6 +70,11 @@ def test_a_plain_model_gets_its_settings_and_has_its_activations_swapped(build):
     model = build("plain", configure("reca", beta=2), hidden=5)
     assert model[2].beta.tolist() == [2] * 5
     assert model(torch.zeros(2, 1, 4, 4)).shape == (2, 3)
+
+
+@pytest.mark.parametrize("name", ["by_class", "by_name", "by_instance"])
+def test_a_model_with_an_activation_argument_of_its_own_is_swapped_too(build, name):
+    assert build(name, configure("reca", beta=2))[2].beta.tolist() == [2] * 7
 
 
 @pytest.mark.parametrize("name", ["plain", "asking"])
@@ -77,7 +102,11 @@ def test_a_factory_with_a_width_is_matched_to_relu(build):
         ("fixed", "rrelu", "width: full"),
         ("plain", "rrelu", "several outputs"),
         ("forgetful", "reca", "never calls it"),
-        ("broken", "reca", "broken failed: ZeroDivisionError"),
+        ("broken", "reca", r"broken failed: ZeroDivisionError.*\(own.py, line 43\)"),
+        ("shapeless", "reca", "with the shape of one sample"),
+        ("misnamed", "reca", "`n_classes` has no default.* take `classes`"),
+        ("for_larger_images", "reca", "set data.image_size"),
+        ("built", "reca", "name its class"),
         ("not_a_module", "reca", "gave a dict"),
     ],
 )

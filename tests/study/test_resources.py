@@ -45,7 +45,7 @@ def test_exactly_the_stated_number_of_shares_fits_a_card(per_card):
     ("resources", "gib", "words"),
     [
         (asking("cuda"), 1, "asks for cuda, but 0 GPUs"),
-        (asking(parallel=9), 1, r"9 trial\(s\) at once .* 8 are available"),
+        (asking(parallel=9), 1, r"9 trials at once .* 8 are available"),
         (asking(), 100, r"100\.5 GiB .* there are 16\.0"),
     ],
 )

@@ -34,6 +34,9 @@ class Bent(nn.Module):
 def for_colour():
     return nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU())
 
+def with_softmax(classes):
+    return nn.Sequential(nn.Flatten(), nn.ReLU(), nn.Linear(64, classes), nn.Softmax(1))
+
 def with_two_outputs():
     return nn.Sequential(nn.Flatten(), nn.ReLU(), nn.Linear(64, 2))
 """

@@ -50,7 +50,12 @@ def test_a_network_too_large_for_any_machine_is_measured_without_being_made(tria
 
 
 @pytest.mark.parametrize(
-    ("name", "why"), [("for_colour", "3 channels"), ("with_two_outputs", r"gives \(2, 2\)")]
+    ("name", "why"),
+    [
+        ("for_colour", "3 channels"),
+        ("with_two_outputs", r"gives \(2, 2\)"),
+        ("with_softmax", "leave out its last softmax"),
+    ],
 )
 def test_a_model_that_does_not_fit_the_data_is_refused(trial, digits, own, name, why):
     with pytest.raises(InputError, match=why):
@@ -59,13 +64,13 @@ def test_a_model_that_does_not_fit_the_data_is_refused(trial, digits, own, name,
 
 def test_an_epochs_time_is_that_of_its_training_and_scoring(trial, digits, monkeypatch):
     """On a clock that charges 3 ms for training on an image, and 1 ms for scoring one."""
-    now, logits = [0.0], Step.logits
+    now, logits = [0.0], Step._logits
 
     def charged(self, images):
         now[0] += len(images) * (0.003 if torch.is_grad_enabled() else 0.001)
         return logits(self, images)
 
-    monkeypatch.setattr(Step, "logits", charged)
+    monkeypatch.setattr(Step, "_logits", charged)
     monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
     real = Trainer(trial(), digits, "cpu").run_epoch().seconds
     assert timing.seconds_per_epoch(trial(), digits, "cpu") == pytest.approx(real)

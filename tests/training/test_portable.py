@@ -4,6 +4,7 @@ from dataclasses import asdict
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image
 
 from reca_search.activations.registry import configure
 from reca_search.errors import InputError
@@ -36,6 +37,23 @@ def test_a_loaded_model_gives_the_trained_ones_logits_on_raw_images(trial, digit
     assert model.classes == digits.classes
     with pytest.raises(InputError, match=r"floats in \[0, 1\]"):
         model(raw.to(torch.uint8))
+    with pytest.raises(InputError, match="normalises them itself"):
+        model(images)
+
+
+def test_image_files_are_classified_as_their_tensors_are(trial, digits, tmp_path):
+    trainer = Trainer(trial(), digits, "cpu")
+    for _ in range(3):
+        trainer.run_epoch()
+    model = load_model(export(trainer, digits, tmp_path / "m.safetensors"))
+    raw = next(trainer.scoring.evaluation(20))[0] * digits.std[0] + digits.mean[0]
+    for index, image in enumerate(raw):
+        wide = torch.nn.functional.pad(image[0] * 255, (2, 2), value=255)  # which the crop removes
+        Image.fromarray(wide.round().byte().numpy()).convert("RGB").save(tmp_path / f"{index}.png")
+    expected = [digits.classes[index] for index in model(raw).argmax(1)]
+    assert len(set(expected)) > 1
+    assert model.classify(tmp_path / f"{index}.png" for index in range(len(raw))) == expected
+    torch.testing.assert_close(torch.export.export(model, (raw,)).module()(raw), model(raw))
 
 
 @pytest.mark.parametrize("part", ["activation", "model"])
