@@ -139,9 +139,9 @@ class Storage:
                     )
                 ended = None if trial.state == "RUNNING" else str(datetime.now())
                 run(
-                    "UPDATE trials SET state = ?1, datetime_complete = ?2"
-                    " WHERE trial_id = ?3 AND state != ?1",
-                    [trial.state, ended, key],
+                    "UPDATE trials SET state = :state, datetime_complete = :ended"
+                    " WHERE trial_id = :key AND state != :state",
+                    {"state": trial.state, "ended": ended, "key": key},
                 )
 
     def _internal(self, parameter: str, value: Any) -> float:

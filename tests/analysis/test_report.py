@@ -95,7 +95,7 @@ def test_names_stay_text_in_figures_tables_the_terminal_and_notebooks(awkward):
 
 def test_the_terminal_summary_has_every_part_in_order_with_no_figure_cut(finished):
     text = printed(load(finished.path))
-    parts = ["reca beats relu", "Finals", "Best of each family", "reca.beta", "β", "optuna.db"]
+    parts = ["Finals", "Best of each family", "reca.beta", "β", "reca beats relu", "optuna.db"]
     assert sorted(parts, key=text.index) == parts
     assert "reca 72.00 0.35 93.64 1.00k 50.0k 2.00" in " ".join(text.split())
     assert "…" not in text
