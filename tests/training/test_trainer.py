@@ -143,8 +143,8 @@ def test_activation_parameters_get_their_own_l2_and_nothing_else(trial, digits, 
     config = trial(configure(name, l2=0.01), optimizer="sgd", weight_decay=0.3)
     step = Trainer(config, digits, "cpu").step
     before = {name: p.detach().clone() for name, p in step.trained.items()}
-    step.learning_rate.fill_(1)
-    step.update(lambda: 0 * sum(p.sum() for p in step.trained.values()))
+    step.model.register_forward_hook(lambda _, __, logits: 0 * logits)  # so the loss has no say
+    step(torch.randn(4, *digits.shape), torch.arange(4), learning_rate=1)
     for name, parameter in step.trained.items():
         decay = 2 * 0.01 if ".activation." in name else 0.3
         torch.testing.assert_close(parameter.detach(), before[name] * (1 - decay))
