@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from reca_search.study.folder import RunFolder
-from reca_search.study.resources import Plan
 from reca_search.training.records import Cost, Epoch, TrialConfig
 
 
@@ -17,15 +16,6 @@ class Job:
     folder: RunFolder  # on the driver's machine
     keep_above: float  # the last top-1 above which the weights are worth sending back
     trial: int | None = None  # None in the finals
-
-
-@dataclass(frozen=True)
-class Order:
-    """A job, and what it may use."""
-
-    job: Job
-    plan: Plan
-    checkpoint_seconds: float
 
 
 @dataclass(frozen=True)

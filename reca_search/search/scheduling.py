@@ -16,11 +16,9 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 
-from reca_search.search import cards
 from reca_search.search.agenda import Agenda
-from reca_search.search.jobs import Order
 from reca_search.search.supplies import Supplies
-from reca_search.search.worker import Worker
+from reca_search.search.worker import Order, Worker
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_INIT": "1",  # which would start Ray with its defaults
@@ -101,14 +99,13 @@ class _Deaths(tune.Callback):
 def work_through(agenda: Agenda, supplies: Supplies) -> None:
     """Run every job of the agenda on the Ray that this process has joined."""
     settings = _TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(agenda.plan.parallel)}
-    keeper = cards.keeper(supplies, agenda.plan.per_card) if agenda.plan.per_card else None
     with (
         tempfile.TemporaryDirectory(prefix="reca-tune-", ignore_cleanup_errors=True) as scratch,
         mock.patch.dict(os.environ, settings),
     ):
         try:
             tune.run(
-                tune.with_parameters(Worker, supplies=supplies, cards=keeper),
+                tune.with_parameters(Worker, supplies=supplies),
                 name="study",
                 storage_path=scratch,
                 search_alg=_Searcher(agenda),

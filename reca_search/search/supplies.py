@@ -25,8 +25,7 @@ def _read_chunk(path: Path, offset: int) -> bytes:
         return b""
 
 
-def this_node() -> str:
-    """Ray's name for the machine that this process is on."""
+def _this_node() -> str:
     return str(ray.get_runtime_context().get_node_id())
 
 
@@ -42,7 +41,7 @@ class Supplies:
     @classmethod
     def offer(cls, dataset: Dataset, code: Mapping[str, bytes]) -> "Supplies":
         sizes = {path.name: path.stat().st_size for path in dataset.folder.iterdir()}
-        return cls(dataset, code, sizes, this_node())
+        return cls(dataset, code, sizes, _this_node())
 
     def _chunks(self, path: Path) -> Iterator[bytes]:
         there = NodeAffinitySchedulingStrategy(self.driver, soft=False)
@@ -53,13 +52,13 @@ class Supplies:
 
     def checkpoint(self, path: Path) -> bytes | None:
         """The driver's file, if there is one."""
-        if this_node() != self.driver:
+        if _this_node() != self.driver:
             return b"".join(self._chunks(path)) or None
         return path.read_bytes() if path.exists() else None
 
     def local_dataset(self) -> Dataset:
         """The data on this node, where the first worker to ask copies it for all."""
-        if this_node() == self.driver:
+        if _this_node() == self.driver:
             return self.dataset
         folder = cache_root() / "prepared" / self.dataset.folder.name
         with writing_to(folder, lambda _: None):

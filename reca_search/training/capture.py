@@ -48,16 +48,23 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
+@contextmanager
+def _aside(device: torch.device) -> Iterator[torch.cuda.Stream]:
+    """Run the block on the side stream, after all earlier work and before all later work."""
+    main, side = torch.cuda.current_stream(device), _side_stream(device)
+    side.wait_stream(main)
+    try:
+        with torch.cuda.stream(side):
+            yield side
+    finally:
+        main.wait_stream(side)
+
+
 def captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
     """`work` as a CUDA graph. Its result is overwritten by the next replay."""
     if device.type != "cuda":
         return work
-    # Graphs that run at once are captured on their own streams, or they would share a workspace.
-    stream = torch.cuda.current_stream(device)
-    if stream == torch.cuda.default_stream(device):
-        stream = _side_stream(device)
-    torch.cuda.synchronize(device)  # so that no other run disturbs cuDNN's choice of kernels
-    with torch.cuda.stream(stream), torch.backends.cudnn.flags(True, benchmark=True):
+    with _aside(device) as stream, torch.backends.cudnn.flags(True, benchmark=True):
         work()  # compiling and tuning cannot be captured
         # Work that waits for the GPU must fail here: a failed capture is hard to undo.
         mode = torch.cuda.get_sync_debug_mode()

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from reca_search.data.batches import Batch
-from reca_search.training import lanes
 from reca_search.training.records import Score
 
 
@@ -19,5 +18,4 @@ def score(predict: Callable[[Tensor], Tensor], batches: Iterable[Batch]) -> Scor
         top5 = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]
         sums.append(torch.stack([loss, (logits.argmax(1) == labels).sum(), top5.sum()]))
         count += len(labels)
-    lanes.give_way()
     return Score(*(torch.stack(sums).double().sum(0) / count).tolist())

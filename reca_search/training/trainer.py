@@ -15,7 +15,7 @@ from torch import Tensor
 from reca_search.data.batches import Batch, Batches
 from reca_search.data.records import Dataset
 from reca_search.errors import InputError
-from reca_search.training import lanes, probing
+from reca_search.training import probing
 from reca_search.training.graph import Replay, fastest
 from reca_search.training.learned import LearnedSite
 from reca_search.training.network import build_network
@@ -89,10 +89,9 @@ class Trainer:
             progress = (number - 1 + index / steps) / recipe.epochs
             losses[index] = train(images, labels, recipe.learning_rate_at(progress))
             sizes.append(len(labels))
-            if (index + 1) % every == 0 or index == steps - 1:
-                lanes.give_way()
-                if not (worst := float(losses.max())) < HOPELESS_LOSS:
-                    raise Diverged(f"the loss reached {worst:.3g} in epoch {number}")
+            due = index % every == 0 or index == steps - 1
+            if due and not (worst := float(losses.max())) < HOPELESS_LOSS:
+                raise Diverged(f"the loss reached {worst:.3g} in epoch {number}")
         return float(np.average(losses.tolist(), weights=sizes))
 
     def checkpoint(self) -> bytes:

@@ -62,15 +62,6 @@ def test_trials_are_placed_on_each_card_as_stated(tmp_path):
     assert cards == {"GPU 0": 2, "GPU 1": 2}
 
 
-@needs_mounts
-def test_a_cards_trials_go_on_when_the_process_that_they_share_dies(tmp_path):
-    tail = "finals: {seeds: 0}\nresources: {checkpoint_seconds: 0}"
-    _, printed = on_a_cluster("dead card", tail, tmp_path)
-    assert "its worker died" in printed
-    trials = trials_in(tmp_path / "driver/out")
-    assert [(t.state, len(t.curve)) for t in trials] == [("COMPLETE", 24)] * 4
-
-
 def test_an_address_with_no_cluster_is_refused(tmp_path):
     (tmp_path / "tiny.yaml").write_text(TINY)
     with socket.socket() as ours:

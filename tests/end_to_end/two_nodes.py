@@ -8,14 +8,11 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from unittest import mock
 
-import psutil
-
 import reca_search
-from reca_search.search import cluster, jobs
+from reca_search.search import cluster, worker
 from reca_search.study.trials import read_trials
 
 CLONE_NEWNS = 0x20000
@@ -24,9 +21,9 @@ scenario = sys.argv[1]
 out = Path("out")
 
 
-def on_the_cpu(job, plan, every):
+def on_the_cpu(order, job, plan, every):
     """The cards are pretend: Ray places by them, and the trial then trains on its core."""
-    return jobs.Order(job, type(plan)("cpu", plan.parallel, plan.threads, plan.per_card), every)
+    return order(job, type(plan)("cpu", plan.parallel, plan.threads, plan.per_card), every)
 
 
 def add_apart(nodes, name, **options):
@@ -41,13 +38,7 @@ def add_apart(nodes, name, **options):
         return nodes.add_node(env_vars={"RECA_SEARCH_CACHE": str(own)}, **options)
 
 
-def kill_the_cards_process(_):
-    family = psutil.Process().children(recursive=True)
-    (card,) = [process for process in family if process.name().startswith("ray::_Card")]
-    card.kill()
-
-
-def when_busy(node, fault):
+def remove_when_busy(nodes, node):
     def busy():
         mine = [t for t in read_trials(out / "optuna.db") if node.node_id[:8] in t.worker]
         return [t for t in mine if t.state == "RUNNING" and 3 <= len(t.curve) <= 10]
@@ -55,7 +46,7 @@ def when_busy(node, fault):
     while not (caught := busy()):
         time.sleep(0.02)
     found["caught"] = caught[0].number
-    fault(node)
+    nodes.remove_node(node, allow_graceful=False)
 
 
 with cluster.contained():
@@ -67,11 +58,7 @@ with cluster.contained():
     quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
     small = {"object_store_memory": 100 * 2**20, "include_dashboard": False}
     nodes.add_node(num_cpus=0, _system_config=quick, **small)
-    size = {
-        "removal": {"num_cpus": 1},
-        "cards": {"num_cpus": 4, "num_gpus": 2},
-        "dead card": {"num_cpus": 2, "num_gpus": 1},
-    }[scenario]
+    size = {"num_cpus": 1} if scenario == "removal" else {"num_cpus": 4, "num_gpus": 2}
     names = ["first", "second"] if scenario == "removal" else ["first"]
     threads = [ThreadPoolExecutor(1) for _ in names]  # kept, as a node ends with its thread
     added = [
@@ -80,15 +67,13 @@ with cluster.contained():
     ]
     found = {"nodes": [node.node_id[:8] for node in added]}
     overrides = {"resources.address": nodes.address}
-    faults = {
-        "removal": partial(nodes.remove_node, allow_graceful=False),
-        "dead card": kill_the_cards_process,
-    }
     try:
-        if fault := faults.get(scenario):
-            threading.Thread(target=when_busy, args=(added[-1], fault), daemon=True).start()
-        with mock.patch.object(scheduling, "Order", on_the_cpu):
+        if scenario == "removal":
+            threading.Thread(target=remove_when_busy, args=(nodes, added[1]), daemon=True).start()
             reca_search.run("tiny.yaml", out, overrides)
+        else:
+            with mock.patch.object(scheduling, "Order", lambda *a: on_the_cpu(worker.Order, *a)):
+                reca_search.run("tiny.yaml", out, overrides)
     finally:
         nodes.shutdown()
     Path("found.json").write_text(json.dumps(found))
