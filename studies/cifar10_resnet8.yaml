@@ -1,5 +1,5 @@
 # The full search, in a size that two cores finish in minutes. examples/study is its result on a
-# sample of CIFAR-10.
+# sample of CIFAR-10, which docs/findings.md discusses.
 data:
   dataset: cifar10
   per_class: 250

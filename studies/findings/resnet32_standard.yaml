@@ -1,5 +1,5 @@
 # ReLU and the paper's ReCA on ResNet-32 and all of CIFAR-100, for 200 epochs of the standard recipe.
-# It needs a GPU. The result is in docs/findings.md.
+# It needs a GPU. See docs/findings.md.
 data:
   dataset: cifar100
   split: official
