@@ -88,7 +88,7 @@ def quoted(value: object) -> str:
 
 def counted(count: int, noun: str) -> str:
     """`1 trial`, `2 trials`."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def spelling(name: str) -> str:

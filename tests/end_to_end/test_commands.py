@@ -131,12 +131,13 @@ def test_other_augmentation_is_another_study(tmp_path):
 
 def test_the_verdict_says_what_the_finals_left_out(tmp_path):
     folder = StudyFolder(shutil.copytree(STORED[-1], tmp_path / "study"))
-    assert reca_search.load(folder.path).verdict.notes == []
+    (few_images,) = reca_search.load(folder.path).verdict.notes
+    assert few_images.startswith("With 20 validation")
     folder.write_manifest(replace(folder.read_manifest(), families=("reca", "gelu")))
     (finals,) = folder.read_rounds()
     older = tuple(replace(each, trial=0) for each in finals.finalists)
     folder.write_rounds([replace(finals, finalists=older)])
-    stale, absent = reca_search.load(folder.path).verdict.notes
+    stale, absent, _ = reca_search.load(folder.path).verdict.notes
     assert "best trial of reca" in stale
     assert "gelu is not in the finals" in absent
 
