@@ -1,5 +1,6 @@
 """Makes a piece of a step cheap to launch on a GPU: fused by the compiler, and as a CUDA graph."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -68,7 +69,8 @@ def captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], T
         work()  # compiling and tuning cannot be captured
         # Work that waits for the GPU must fail here: a failed capture is hard to undo.
         mode = torch.cuda.get_sync_debug_mode()
-        torch.cuda.set_sync_debug_mode("error")
+        with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+            torch.cuda.set_sync_debug_mode("error")
         try:
             work()
         finally:
