@@ -1,6 +1,5 @@
 """A network from its architecture and its activation."""
 
-import inspect
 import math
 import pkgutil
 import zlib
@@ -53,7 +52,8 @@ def build_model(
     architecture = find_architecture(config.name)
     arguments = {**architecture.fixed, **config.settings}
     with torch.random.fork_rng(devices=[]):
-        if activation.settings.get("width") == "matched" and _can_match(config.name, arguments):
+        matched = activation.settings.get("width") == "matched"
+        if matched and _can_match(config.name, classes, shape, arguments):
             frozen = (tuple(arguments.items()), tuple(activation.settings.items()))
             arguments["width"] = _matched_width(
                 config.name, classes, shape, activation.family, *frozen
@@ -84,9 +84,11 @@ def _construct(
     return network
 
 
-def _can_match(name: str, arguments: Mapping[str, Scalar]) -> bool:
+def _can_match(
+    name: str, classes: int, shape: tuple[int, ...], arguments: Mapping[str, Scalar]
+) -> bool:
     if plugins.is_reference(name):
-        if "activation" not in inspect.signature(plugins.load(name)).parameters:
+        if not own.count_sites(name, classes, shape, arguments):
             return False  # `swap` says why a widening activation does not fit
         if not isinstance(find_architecture(name).settings.get("width"), Number):
             raise InputError(

@@ -23,10 +23,9 @@ def construct(
     name: str, classes: int, shape: tuple[int, ...], sites: Sites, arguments: Mapping[str, Scalar]
 ) -> nn.Module:
     """The model that `file.py:factory` builds, with the activations of `sites`."""
-    offered = {"classes": classes, "num_classes": classes, "input_shape": shape, **arguments}
-    call = partial(_call, name, offered)
+    call = partial(_call, name, classes, shape, arguments)
     # Which sites are the early half is known only once they have been counted.
-    if count := _count_sites(name, call):
+    if count := count_sites(name, classes, shape, arguments):
         return _with_ours(call, sites, count // 2)[0]
 
     from reca_search.models.swap import swap  # here, as it imports torch's tracers
@@ -40,7 +39,10 @@ def construct(
         raise
 
 
-def _call(name: str, offered: Mapping[str, Any], **more: Any) -> nn.Module:
+def _call(
+    name: str, classes: int, shape: tuple[int, ...], arguments: Mapping[str, Scalar], **more: Any
+) -> nn.Module:
+    offered = {"classes": classes, "num_classes": classes, "input_shape": shape, **arguments}
     factory = plugins.load(name)
     accepted = inspect.signature(factory).parameters
     try:
@@ -54,8 +56,10 @@ def _call(name: str, offered: Mapping[str, Any], **more: Any) -> nn.Module:
     return network
 
 
-def _count_sites(name: str, call: Callable[..., nn.Module]) -> int:
-    """How many activations the factory asks us for."""
+def count_sites(
+    name: str, classes: int, shape: tuple[int, ...], arguments: Mapping[str, Scalar]
+) -> int:
+    """How many activations the factory asks us for: none, if its own are to be swapped."""
     argument = inspect.signature(plugins.load(name)).parameters.get("activation")
     if argument is None:
         return 0
@@ -63,7 +67,7 @@ def _count_sites(name: str, call: Callable[..., nn.Module]) -> int:
     has_its_own = argument.default not in (argument.empty, None)
     try:
         with torch.random.fork_rng(devices=[]):
-            _, count = _with_ours(call, RELU, 0)
+            _, count = _with_ours(partial(_call, name, classes, shape, arguments), RELU, 0)
     except InputError:
         if has_its_own:
             return 0

@@ -101,6 +101,7 @@ def test_a_factory_with_a_width_is_matched_to_relu(build):
     [
         ("fixed", "rrelu", "width: full"),
         ("plain", "rrelu", "several outputs"),
+        ("by_class", "rrelu", "several outputs"),
         ("forgetful", "reca", "never calls it"),
         ("broken", "reca", r"broken failed: ZeroDivisionError.*\(own.py, line 43\)"),
         ("shapeless", "reca", "with the shape of one sample"),
