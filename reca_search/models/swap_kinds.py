@@ -1,11 +1,13 @@
 """What `swap` takes for an activation: the rectifiers, but no gate."""
 
 import dis
-from collections.abc import Iterable
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
+from functools import lru_cache
 from itertools import pairwise
 from types import CodeType
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import nn
@@ -72,8 +74,39 @@ def _probed(module: nn.Module) -> Kind | None:
     return "gate" if abs(high - 1) < 0.01 and abs(low) < 0.01 else None
 
 
-def mentions(code: CodeType) -> int:
-    """How often a method names a rectifying function, as in `F.relu` but not `self.relu`."""
+@lru_cache(maxsize=1024)
+def mentions(kind: Any, method: str) -> int:
+    """How often a method, and the code that it calls by name, name a rectifying function."""
+    reached: set[CodeType] = set()
+    waiting = [getattr(kind, method)]
+    while waiting:
+        function = inspect.unwrap(waiting.pop())
+        if inspect.isfunction(function) and str(function.__module__).split(".")[0] != "torch":
+            for code in {*_with_inner(function.__code__)} - reached:
+                reached.add(code)
+                waiting += _called(code, function.__globals__, kind.__mro__)
+    return sum(map(_mentions, reached))
+
+
+def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner(constant)
+
+
+def _called(code: CodeType, scope: Mapping[str, Any], bases: tuple[type, ...]) -> list[Any]:
+    """The functions in `block(x)`, `layers.block(x)`, `Base.step(self, x)` or `super().step(x)`."""
+    named = [scope.get(name) for name in code.co_names]
+    homes = [each for each in named if inspect.ismodule(each)] + [
+        base for base in bases if "super" in code.co_names or base.__name__ in code.co_names
+    ]
+    named += [vars(home).get(name) for home in homes for name in code.co_names]
+    return [each for each in named if inspect.isfunction(each)]
+
+
+def _mentions(code: CodeType) -> int:
+    """As in `F.relu`, but not `self.relu`."""
     return sum(
         this.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
         and this.argval.rstrip("_") in RECTIFIERS

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 import torch.utils.checkpoint
 from torch import nn
@@ -124,13 +125,13 @@ def _methods_with_unseen_calls(model: nn.Module, calls: list[Call]) -> set[Metho
     seen = defaultdict(set)
     for call in calls:
         if not call.slot:
-            seen[call.scopes[0].method].add(call.scopes[0].way[-1])
+            seen[call.scopes[0].method].add(call.scopes[0].way)
     return {
         (name, method)
         for name, module in model.named_modules()
         if not type(module).__module__.startswith("torch.")
-        for code, method in methods_of(module).items()
-        if mentions(code) > len(seen[name, method])
+        for method in methods_of(module).values()
+        if mentions(cast(Any, type(module)), method) > len(seen[name, method])
     }
 
 

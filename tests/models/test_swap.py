@@ -1,6 +1,7 @@
 import copy
 import pickle
 import random
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -329,6 +330,57 @@ def test_a_path_that_the_example_did_not_take_raises_and_the_model_recovers():
         with pytest.raises(InputError, match=message):
             swapped(X, path)
     torch.testing.assert_close(swapped(X), F.relu(X))
+
+
+def rectified(x):
+    return F.relu(x)
+
+
+def by_way_of_another(x):
+    return rectified(x)
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.relu = nn.ReLU()
+
+    def forward(self, x, path=0):
+        return F.relu(x) if path else self.relu(x)
+
+
+class Overriding(Branching):
+    def forward(self, x, path=0):
+        return super().forward(x, path)
+
+
+class NamingItsBase(Branching):
+    def forward(self, x, path=0):
+        return Branching.forward(self, x, path)
+
+
+LAYERS = types.ModuleType("layers")
+LAYERS.block = rectified
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, x, path=0: rectified(x) if path else self.relu(x),
+        lambda self, x, path=0: by_way_of_another(x) if path else self.relu(x),
+        lambda self, x, path=0: LAYERS.block(x) if path else self.relu(x),
+        lambda self, x, path=0: (lambda: x.relu())() if path else self.relu(x),
+        lambda self, x, path=0: sum(F.gelu(each) for each in x) if path else self.relu(x),
+        Overriding,
+        NamingItsBase,
+    ],
+)
+def test_an_unreached_function_outside_the_method_does_not_stay_unnoticed(forward):
+    model = forward() if isinstance(forward, type) else net(forward, relu=nn.ReLU())
+    swapped = swap(model, "reca", X, **AS_RELU)
+    torch.testing.assert_close(swapped(X), F.relu(X))
+    with pytest.raises(InputError, match="made other activation calls"):
+        swapped(X, 1)
 
 
 @pytest.mark.parametrize("steps", [1, 3])
