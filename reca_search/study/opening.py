@@ -1,5 +1,6 @@
 """Takes a folder for a study: a new one, or one that holds the same study so far."""
 
+import ast
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from ruamel.yaml import YAML
 
 from reca_search import files, plugins
 from reca_search.data.records import Dataset
@@ -15,6 +15,7 @@ from reca_search.errors import InputError
 from reca_search.study.config import Study
 from reca_search.study.conflicts import conflicts, departures
 from reca_search.study.folder import RUNS, StudyFolder
+from reca_search.study.parsing import parse
 from reca_search.study.records import Manifest, Trial
 from reca_search.study.resolved import resolved, to_yaml
 from reca_search.study.trials import read_trials
@@ -79,9 +80,28 @@ def _changed_code(
         f"{name.removeprefix('code/')}: its code differs"
         for name in sorted(used & code.keys())
         if (stored := folder.path / name).exists()
-        # Line ends change when a file moves between systems; its meaning does not.
-        and stored.read_bytes().splitlines() != code[name].splitlines()
+        and _meaning(stored.read_bytes()) != _meaning(code[name])
     ]
+
+
+def _meaning(source: bytes) -> str | bytes:
+    """The code without its comments, layout and line ends."""
+    try:
+        return ast.dump(ast.parse(source))
+    except (SyntaxError, ValueError):
+        return source
+
+
+def _changed_study(folder: StudyFolder, study: Study, same_data: bool) -> list[str]:
+    new = resolved(study)
+    old, _ = parse(folder.study_file.read_bytes(), str(folder.study_file), numbered=True)
+    try:
+        return conflicts(old, new, same_data)
+    except (LookupError, TypeError, AttributeError):
+        raise InputError(
+            f"{folder.study_file} no longer has every key as reca-search wrote it, so it cannot "
+            "say what the stored trials share. Restore it, and change only its values"
+        ) from None
 
 
 def stored_trials(
@@ -95,13 +115,12 @@ def stored_trials(
                 f"{folder.path} holds runs, but their optuna.db is gone\n{_WAY_FORWARD}"
             )
         return []
-    old = YAML(typ="safe").load(folder.study_file)
     manifest = folder.read_manifest()
-    same_data = manifest.data.describes(dataset)
     trained = [
         trial for trial in trials if (trial.curve or trial.diverged) and trial.state != "FAIL"
     ]
-    changes = conflicts(old, resolved(study), same_data) or departures(manifest, trials[0], study)
+    changes = _changed_study(folder, study, manifest.data.describes(dataset))
+    changes = changes or departures(manifest, trials[0], study)
     changes += _changed_code(folder, study, code, trained)
     if changes:
         listed = "".join(f"\n  {change}" for change in changes)

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -43,3 +44,20 @@ def test_the_stored_file_can_be_edited_to_extend_the_study(resume_edited):
 def test_editing_the_stored_file_does_not_mix_two_studies(resume_edited, changes, cause):
     with pytest.raises(InputError, match=cause):
         resume_edited(changes)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "cause"),
+    [
+        (r"\nsearch:(\n .*)+", "", "no longer has every key"),
+        (r"\n  recipe: .*", "", "no longer has every key"),
+        (r"\nmodel:(\n .*)+", "\nmodel: small_cnn", "no longer has every key"),
+        (r"\ntraining:", "\ntraining: [", r"study.yaml, line \d+"),
+    ],
+)
+def test_a_stored_file_that_was_cut_down_by_hand_is_named(tmp_path, pattern, replacement, cause):
+    folder = StudyFolder(shutil.copytree(STORED, tmp_path / "study"))
+    study = read_study(folder.study_file)
+    folder.study_file.write_text(re.sub(pattern, replacement, folder.study_file.read_text()))
+    with pytest.raises(InputError, match=cause):
+        stored_trials(folder, study, prepare(study.data), {})
