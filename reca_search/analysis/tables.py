@@ -89,6 +89,15 @@ def _settings(frame: pd.DataFrame) -> list[Column]:
     return [_text(SETTINGS, frame["settings"])] if any(frame["settings"]) else []
 
 
+def training(results: Results) -> str:
+    """The settings with which the trials trained, whether the recipe or the study chose them."""
+    parts = []
+    for name in ("optimizer", "learning_rate", "batch_size", "weight_decay"):
+        first, *others = {getattr(trial.config.recipe, name) for trial in results.records}
+        parts.append(f"{name.replace('_', ' ')} {'varies' if others else first}")
+    return ", ".join(parts)
+
+
 def verdict(results: Results) -> Table:
     frame = results.verdict.table()
     return Table(

@@ -33,8 +33,9 @@ def _describe_space(study: Study, say: Callable[[str], None]) -> None:
         settings = [f"{name} {_written(domain)}" for name, domain in model.domains.items()]
         say(f"Model: {', '.join([model.label, *settings])}")
     shared = [f"{name} {_written(domain)}" for name, domain in study.training.domains.items()]
-    training = f"{study.training.recipe} recipe, {study.training.epochs} epochs"
-    say(f"Training: {', '.join([training, *shared])}")
+    training = [f"{study.training.recipe} recipe", study.training.optimizer]
+    training += [f"{study.training.epochs} epochs", *shared]
+    say(f"Training: {', '.join(filter(None, training))}")
     rungs = ", ".join(map(str, study.rungs))
     pruning = f"weak ones stopped at epoch {rungs}" if rungs else "no pruning"
     say(f"Search: {sum(shares.values())} trials, {pruning}")

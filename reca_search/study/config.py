@@ -7,7 +7,7 @@ from typing import Literal
 
 from reca_search.data.records import DataConfig
 from reca_search.settings import Scalar
-from reca_search.training.recipes import Precision, RecipeName
+from reca_search.training.recipes import Optimizer, Precision, RecipeName
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Training:
     epochs: int
     precision: Precision
     domains: Mapping[str, Domain]  # of any of batch_size, learning_rate and weight_decay
+    optimizer: Optimizer | None = None  # None is the recipe's
 
 
 @dataclass(frozen=True)

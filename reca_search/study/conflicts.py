@@ -30,8 +30,9 @@ def _narrowed(prefix: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator
 
 def _training(study: dict[str, Any], model: str) -> dict[str, Any]:
     """The training section, with what it leaves to the recipe of one model."""
-    recipe = asdict(find_recipe(study["training"]["recipe"], model))
-    return {key: study["training"].get(key, recipe.get(key)) for key in SECTIONS["training"]}
+    stated = study["training"]
+    recipe = asdict(find_recipe(stated["recipe"], model, stated.get("optimizer")))
+    return {key: stated.get(key, recipe.get(key)) for key in SECTIONS["training"]}
 
 
 def conflicts(old: dict[str, Any], new: dict[str, Any], same_data: bool) -> list[str]:
@@ -57,8 +58,10 @@ def conflicts(old: dict[str, Any], new: dict[str, Any], same_data: bool) -> list
 
 def departures(manifest: Manifest, first: Trial, study: Study) -> list[str]:
     """The changes that the other records show, for when the stored study.yaml itself was edited."""
+    recipe = find_recipe(study.training.recipe, first.config.model.name, study.training.optimizer)
     pairs = {
         "training.recipe": (manifest.recipe, study.training.recipe),
+        "training.optimizer": (first.config.recipe.optimizer, recipe.optimizer),
         "training.epochs": (manifest.epochs, study.training.epochs),
         "training.precision": (first.config.recipe.precision, study.training.precision),
         "search.seed": (manifest.seed, study.search.seed),

@@ -148,7 +148,8 @@ class _Reader:
     def training(self, models: tuple[Entry, ...]) -> Training:
         given = self.section("training")
         recipe, epochs, precision = (given.pop(name) for name in ("recipe", "epochs", "precision"))
-        recipes = [find_recipe(recipe, model.name) for model in models]
+        optimizer = given.pop("optimizer")
+        recipes = [find_recipe(recipe, model.name, optimizer) for model in models]
         with self.document.at(self.given("training")[0]):
             if epochs is None and len({each.epochs for each in recipes}) > 1:
                 raise InputError("the recipe trains these models for different times; give epochs")
@@ -157,7 +158,7 @@ class _Reader:
             stated = {getattr(each, name) for each in recipes}
             if domain or len(stated) == 1:
                 domains[name] = domain or tuple(stated)
-        return Training(recipe, epochs or recipes[0].epochs, precision, domains)
+        return Training(recipe, epochs or recipes[0].epochs, precision, domains, optimizer)
 
     def labelled_baselines(self, families: Mapping[str, Entry]) -> Iterator[tuple[Key, Entry]]:
         for key, entry in self.entries("baselines", find_family):

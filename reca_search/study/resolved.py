@@ -35,6 +35,7 @@ def resolved(study: Study) -> dict[str, Any]:
         "model": {name: each for model in study.models for name, each in _entry(model).items()},
         "training": {
             "recipe": training.recipe,
+            **({"optimizer": training.optimizer} if training.optimizer else {}),
             "epochs": training.epochs,
             "precision": training.precision,
             **{name: plain_domain(domain) for name, domain in training.domains.items()},

@@ -41,6 +41,9 @@ SECTIONS: dict[str, dict[str, Field]] = {
     },
     "training": {
         "recipe": Field(Choice("standard", ("standard", "paper")), "How networks are trained"),
+        "optimizer": Field(
+            Choice("nesterov", ("nesterov", "sgd", "adam")), "In place of the recipe's", True
+        ),
         "epochs": Field(_count(200, 1, 100_000), "Epochs of a whole run", True),
         "batch_size": Field(_count(128, 2, 65_536), "Images in a step", True, "searchable"),
         "learning_rate": Field(

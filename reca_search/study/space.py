@@ -97,7 +97,7 @@ class Contender:
 
         models, training = {model.label: model for model in self.study.models}, self.study.training
         model = models[value("model", next(iter(models)))]
-        recipe = find_recipe(training.recipe, model.name)
+        recipe = find_recipe(training.recipe, model.name, training.optimizer)
         shared = {
             name: value(f"training.{name}", getattr(recipe, name)) for name in training.domains
         }

@@ -15,6 +15,7 @@ training:
   recipe: standard          # or paper: no augmentation and no weight decay
   epochs: 12                # leave it out for the recipe's 200
   batch_size: 64
+  # optimizer: adam         # for a model that SGD does not train; its learning rate is 0.001
   # learning_rate: {low: 0.01, high: 0.3, log: true}
 
 space:                      # the families to search; your own is file.py:Class

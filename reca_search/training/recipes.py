@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 RecipeName = Literal["standard", "paper"]
+Optimizer = Literal["sgd", "nesterov", "adam"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -12,7 +13,7 @@ Precision = Literal["auto", "float32", "bfloat16"]
 class Recipe:
     """Every training setting. The learning rate falls along a cosine to `final_learning_rate`."""
 
-    optimizer: Literal["sgd", "nesterov", "adam"]
+    optimizer: Optimizer
     epochs: int
     batch_size: int
     learning_rate: float
@@ -42,6 +43,13 @@ _PAPER_BY_MODEL = {
 }
 
 
-def find_recipe(name: RecipeName, model: str) -> Recipe:
-    """The named recipe for an architecture."""
-    return STANDARD if name == "standard" else _PAPER_BY_MODEL.get(model, PAPER)
+def find_recipe(name: RecipeName, model: str, optimizer: Optimizer | None = None) -> Recipe:
+    """The named recipe for an architecture, with its own optimizer unless another is given."""
+    recipe = STANDARD if name == "standard" else _PAPER_BY_MODEL.get(model, PAPER)
+    if optimizer is None:
+        return recipe
+    # Adam's learning rates lie far below SGD's, so neither can take the other's.
+    if (optimizer == "adam") != (recipe.optimizer == "adam"):
+        usual = _PAPER_DENSENET if optimizer == "adam" else PAPER
+        recipe = replace(recipe, learning_rate=usual.learning_rate)
+    return replace(recipe, optimizer=optimizer)

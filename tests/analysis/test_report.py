@@ -12,6 +12,7 @@ from reca_search.analysis.report import write_report
 from reca_search.analysis.results import load
 from reca_search.analysis.terminal import print_summary
 from reca_search.errors import InputError
+from reca_search.training.recipes import STANDARD
 from tests.analysis.simulated import DATA, sites, trial, write_finals, write_study
 from tests.browser import chromium
 
@@ -66,6 +67,17 @@ def test_the_report_opens_offline_with_the_verdict_first(finished, browser, tmp_
     assert all(widths)
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_the_report_states_what_the_trials_trained_with(tmp_path):
+    trials = [trial(number, "relu", [0.4, 0.5]) for number in range(2)]
+    for number, each in enumerate(trials):
+        recipe = replace(STANDARD, optimizer="adam", batch_size=16 << number)
+        trials[number] = replace(each, config=replace(each.config, recipe=recipe))
+    folder = write_study(tmp_path, trials, "adam", 2, (1,))
+    write_report(load(folder.path))
+    stated = "optimizer adam, learning rate 0.1, batch size varies, weight decay 0.0005"
+    assert stated in folder.report.read_text()
 
 
 def test_names_stay_text_in_the_browser(awkward, browser):

@@ -36,6 +36,7 @@ def test_the_stored_file_can_be_edited_to_extend_the_study(resume_edited):
     [
         ({"training.epochs": 99}, r"training.epochs: \d+ -> 99"),
         ({"training.recipe": "paper"}, "training.recipe: standard -> paper"),
+        ({"training.optimizer": "adam"}, "training.optimizer: nesterov -> adam"),
         ({"training.precision": "bfloat16"}, "training.precision: auto -> bfloat16"),
         ({"search.seed": 99}, r"search.seed: \d+ -> 99"),
         ({"search.grace_epochs": 99}, r"rungs: .* -> \[\]"),

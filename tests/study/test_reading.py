@@ -18,6 +18,7 @@ from reca_search.study.folder import StudyFolder
 from reca_search.study.reading import read_study
 from reca_search.study.resolved import resolved, to_yaml
 from reca_search.study.schema import SECTIONS, TOP_LEVEL
+from reca_search.study.space import contenders, usual
 from reca_search.study.starter import json_schema, write_starter
 
 ROOT = Path(__file__).parents[2]
@@ -41,6 +42,22 @@ def test_only_the_data_set_and_the_model_are_required(read):
     assert (study.name, study.training.epochs, study.rungs) == ("study", 200, (20, 60))
     assert [entry.label for entry in study.space + study.baselines] == ["reca", "relu"]
     assert study.training.domains["learning_rate"] == (0.1,)
+
+
+@pytest.mark.parametrize(
+    ("model", "training", "expected"),
+    [
+        ("small_cnn", "{optimizer: Adam}", ("adam", 0.001)),
+        ("small_cnn", "{optimizer: adam, learning_rate: 0.1}", ("adam", 0.1)),
+        ("small_cnn", "{optimizer: sgd}", ("sgd", 0.1)),
+        ("densenet121", "{recipe: paper}", ("adam", 0.001)),
+        ("densenet121", "{recipe: paper, optimizer: sgd}", ("sgd", 0.05)),
+    ],
+)
+def test_another_optimizer_gets_a_learning_rate_that_suits_it(read, model, training, expected):
+    study = read(HEAD + f"training: {training}", f"model={model}")
+    recipes = {each.draw(usual).recipe for each in contenders(study)}
+    assert [(recipe.optimizer, recipe.learning_rate) for recipe in recipes] == [expected]
 
 
 def test_an_exponent_is_a_number_as_a_value_a_bound_and_a_choice(read):
@@ -259,6 +276,8 @@ def test_the_manual_lists_exactly_the_keys_of_the_schema():
         ("model=[small_cnn, resnet20]", []),
         ("training.learning_rate={low: 0.01, high: 1}", []),
         ("training.learning_rate=0.2", ["training.learning_rate: 0.1 -> 0.2"]),
+        ("training.optimizer=nesterov", []),
+        ("training.optimizer=sgd", ["training.optimizer: nesterov -> sgd"]),
         ("model=resnet20", ["model: small_cnn -> resnet20"]),
         ("model={small_cnn: {width: 2}}", ["model.small_cnn.width: 1.0 -> 2.0"]),
         ("search.seed=1", ["search.seed: 0 -> 1"]),
