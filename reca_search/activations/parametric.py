@@ -2,11 +2,14 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from reca_search.activations import bounds
 from reca_search.activations.fused import Formula, fused
@@ -14,6 +17,20 @@ from reca_search.activations.launch import kernels_serve
 from reca_search.errors import InputError
 
 Shape = int | Sequence[int]
+_recomputing = ContextVar("recomputing", default=False)
+
+
+@contextmanager
+def recomputing() -> Iterator[None]:
+    """Within the block, a built-in formula keeps only its input for the backward pass.
+
+    The CPU kernels do so anyway. Eager torch is faster without, but keeps every intermediate value.
+    """
+    token = _recomputing.set(True)
+    try:
+        yield
+    finally:
+        _recomputing.reset(token)
 
 
 class ParametricActivation(nn.Module):
@@ -90,6 +107,10 @@ class ParametricActivation(nn.Module):
         parameters = self.aligned(x)
         if kernels_serve(x, *parameters) and (formula := self.formula()):
             return fused(formula, x, parameters)
+        if not torch.compiler.is_compiling() and _recomputing.get() and self.kind is not None:
+            return checkpoint(
+                self._plain, x, *parameters, use_reentrant=False, preserve_rng_state=False
+            )
         return self._plain(x, *parameters)
 
     def extra_repr(self) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reca_search.activations.parametric import recomputing
 from reca_search.data.batches import Batch
 from reca_search.training.capture import captured, compiling
 from reca_search.training.step import Step, seeded
@@ -23,7 +24,10 @@ _CHECK_RATE = 0.01
 
 
 class Replay:
-    """A step that replays graphs for batches of one shape. An epoch's last batch runs eagerly."""
+    """A step that replays graphs for batches of one shape.
+
+    An epoch's last batch runs eagerly. Like the check, it is rare, and so spares memory, not time.
+    """
 
     def __init__(self, step: Step, batch: Batch, compiled: bool) -> None:
         self._step, self.compiled = step, compiled
@@ -39,7 +43,8 @@ class Replay:
 
     def __call__(self, images: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
         if images.shape != self._images.shape:
-            return self._step(images, labels, learning_rate)
+            with recomputing():
+                return self._step(images, labels, learning_rate)
         self._step.learning_rate.fill_(learning_rate)
         self._images.copy_(images)
         self._labels.copy_(labels)
@@ -100,7 +105,8 @@ def replayed(step: Step, batch: Batch, steps: int) -> Step | Replay | None:
     """The best replay that agrees with `step`, or else `step`. Its state is left as it was."""
     start = {name: tensor.clone() for name, tensor in step.state().items()}
     try:
-        eager = _tried(step, step, start, batch)
+        with recomputing():
+            eager = _tried(step, step, start, batch)
         if not eager.loss < _COMPARABLE:
             return None
         if eager.draws_on_the_host:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from reca_search.activations import ReCA, without_kernels
+from reca_search.activations.parametric import recomputing
 from reca_search.errors import InputError
 
 PRECISIONS = [torch.float32, torch.float16, torch.bfloat16]
@@ -245,3 +246,16 @@ def test_it_exports_with_any_batch_size_and_runs_in_onnx(network):
     torch.testing.assert_close(program.module()(x), network(x))
     (from_onnx,) = torch.onnx.export(program, verbose=False)(x)
     torch.testing.assert_close(from_onnx, network(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_recomputing_changes_no_gradient(dtype):
+    module, x = ReCA(3, beta=1, delta=2), torch.randn(4, 3, 5, dtype=dtype, requires_grad=True)
+
+    def gradients():
+        with without_kernels():
+            return torch.autograd.grad(module(x).square().sum(), [x, *module.parameters()])
+
+    with recomputing():
+        found = gradients()
+    torch.testing.assert_close(found, gradients(), rtol=0, atol=0)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
+from reca_search.activations.launch import without_kernels
 from reca_search.activations.registry import configure
 from reca_search.models.registry import ModelConfig
 from reca_search.training import graph, trainer
@@ -80,6 +81,32 @@ def test_a_short_run_replays_without_compiling(trial, digits, device, monkeypatc
     monkeypatch.setattr(graph, "STEPS_WORTH_COMPILING", 100)
     config = trial(precision="float32", optimizer="adam", learning_rate=1e-3, batch_size=16)
     assert not assert_trains_like_the_eager_step(config, digits, device).compiled
+
+
+def test_the_check_and_the_last_batch_keep_little_more_with_reca_than_with_relu(
+    trial, digits, device, monkeypatch
+):
+    # The captured work is left out, so that only the eager steps count.
+    monkeypatch.setattr(graph, "_checked", lambda step, _, batch, *__: graph.Replay(step, batch, 0))
+    monkeypatch.setattr(graph, "captured", lambda work, _: work)
+
+    def kept_by(work):
+        kept = {}
+
+        def keep(tensor):
+            kept[tensor.untyped_storage()] = tensor.nbytes
+            return tensor
+
+        with without_kernels(), torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
+            return work(), sum(kept.values())
+
+    def kept(activation):
+        run = Trainer(trial(activation, precision="float32"), digits, device)
+        images, labels = next(run.training.training(64, 0, 0, augment=False))
+        replay, check = kept_by(lambda: run.fastest_step((images, labels)))
+        return check, kept_by(lambda: replay(images[1:], labels[1:], 0.1))[1]
+
+    assert all(ours < 1.6 * relus for ours, relus in zip(kept("reca"), kept("relu"), strict=True))
 
 
 def test_a_users_own_model_is_compiled_whole(trial, digits, device, own):
