@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
@@ -19,6 +19,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 intrinsic: Any = extending.intrinsic
 
 LANES = 16
+WHOLE_REGISTERS = binding.get_host_cpu_features().get("avx512f", False)  # one for a vector
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_INT, LANES)

@@ -10,7 +10,7 @@ from torch.nn.grad import conv2d_input, conv2d_weight
 from reca_search.activations.launch import kernels_serve, parts_for
 from reca_search.activations.vectors import LANES
 from reca_search.models import winograd_kernel
-from reca_search.models.winograd_kernel import BATCH, POINTS
+from reca_search.models.winograd_kernel import BATCH, INPUTS, POINTS
 
 # Below this many multiplications, the time saved would not repay compiling the kernel.
 _WORTHWHILE = 2**25
@@ -75,7 +75,9 @@ def _run(x: Tensor, weight: Tensor, partner: Tensor | None = None) -> tuple[Tens
     """The convolution y, and with a `partner` the gradient of ⟨partner, y⟩ in the weight."""
     count, inputs, height, width = x.shape
     outputs, tiles = len(weight), _tiles(x)
-    padded = nn.functional.pad(weight.detach(), (0, 0, 0, 0, 0, -inputs % 4, 0, -outputs % LANES))
+    padded = nn.functional.pad(
+        weight.detach(), (0, 0, 0, 0, 0, -inputs % INPUTS, 0, -outputs % LANES)
+    )
     by_tap = padded.unflatten(0, (-1, LANES)).permute(3, 4, 0, 2, 1)
     u = _FILTER_TRANSFORM @ by_tap.reshape(9, -1)
     y = x.new_empty(count, height, width, outputs).permute(0, 3, 1, 2).detach()

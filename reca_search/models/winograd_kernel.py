@@ -13,9 +13,11 @@ from numba import prange
 from reca_search.activations.launch import Kernel, inlined
 from reca_search.activations.vectors import (
     LANES,
+    WHOLE_REGISTERS,
     load,
     load_one,
     load_some,
+    prefetch,
     scratch,
     splat,
     store,
@@ -23,7 +25,12 @@ from reca_search.activations.vectors import (
 )
 
 POINTS = 36
-BATCH = 48  # tiles; a multiple of the six that `_filter` takes at once
+BATCH = 48  # tiles; a multiple of `_TILES`
+# The sums that `_filter` and `_correlate` keep at once: enough to hide the latency of a
+# multiply-add, in the registers that there are. Padding the inputs to `INPUTS` suits any CPU.
+INPUTS = 8
+_TILES, _INPUTS = (8, INPUTS) if WHOLE_REGISTERS else (6, INPUTS // 2)
+_AHEAD = 16  # tiles
 _TILE = POINTS * LANES
 _SLAB = BATCH * LANES
 
@@ -121,9 +128,19 @@ def _put(image: Any, line: Any, j: int, count: int, value: Any) -> None:
 
 
 @inlined
+def _fetch(image: Any, place: Any, channels: int, channel: int) -> None:
+    """Prefetch as much as a tile holds, further on. The CPU does not foresee a walk by tiles."""
+    origin, top, left, _, width = place
+    passed = (origin + top) * width + 4 * left  # the pixels of all earlier tiles
+    for i in range(16):
+        prefetch(image, (passed + 16 * _AHEAD) * channels + 16 * channel + i * LANES)
+
+
+@inlined
 def _read(image: Any, place: Any, channels: int, channel: int, half: Any, target: Any) -> None:
     """Bᵀ d B, for the tile with a border of one pixel."""
     work, at, point = target
+    _fetch(image, place, channels, channel)
     for i in range(6):
         line = _line(place, i - 1, channels, channel)
         d1, d2, d3, d4 = _pixels(image, line)
@@ -137,6 +154,7 @@ def _read(image: Any, place: Any, channels: int, channel: int, half: Any, target
 def _write(image: Any, place: Any, channels: int, channel: int, half: Any, source: Any) -> None:
     """Aᵀ m A, into the image."""
     work, at, point = source
+    _fetch(image, place, channels, channel)
     for j in range(6):
         column = _a_transposed(_six(work, at + j * point, 6 * point))
         _store_four(half, j * LANES, 6 * LANES, column)
@@ -153,6 +171,7 @@ def _write(image: Any, place: Any, channels: int, channel: int, half: Any, sourc
 def _unwrite(image: Any, place: Any, channels: int, channel: int, half: Any, target: Any) -> None:
     """A y Aᵀ, from the image: the adjoint of `_write`."""
     work, at, point = target
+    _fetch(image, place, channels, channel)
     for i in range(4):
         row = _a(_pixels(image, _line(place, i, channels, channel)))
         _store_six(half, i * LANES, 4 * LANES, row)
@@ -161,36 +180,39 @@ def _unwrite(image: Any, place: Any, channels: int, channel: int, half: Any, tar
 
 
 @inlined
+def _accumulate(sums: Any, count: int, work: Any, at: int, step: int, row: Any) -> None:
+    """sums[i] += work[at + i · step] · row. With a constant `count`, `sums` stays in registers."""
+    for i in range(count):
+        store(sums, i * LANES, load(sums, i * LANES) + load_one(work, at + i * step) * row)
+
+
+@inlined
 def _filter(work: Any, v: int, u: Any, u0: int, m: int, inputs: int, tiles: int) -> None:
     """m[tile] = Σ v[tile, input] · u[input], for one point and one output vector."""
-    for tile in range(0, tiles * LANES, 6 * LANES):
-        s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
+    sums = scratch(_TILE)
+    for tile in range(0, tiles * LANES, _TILES * LANES):
+        for i in range(_TILES):
+            store(sums, i * LANES, splat(0.0))
         for block in range(0, inputs, LANES):
             a, b = v + block // LANES * _SLAB + tile, u0 + block * LANES
             for lane in range(min(LANES, inputs - block)):
-                row = load(u, b + lane * LANES)
-                s0 += load_one(work, a + lane) * row
-                s1 += load_one(work, a + lane + LANES) * row
-                s2 += load_one(work, a + lane + 2 * LANES) * row
-                s3 += load_one(work, a + lane + 3 * LANES) * row
-                s4 += load_one(work, a + lane + 4 * LANES) * row
-                s5 += load_one(work, a + lane + 5 * LANES) * row
-        _store_six(work, m + tile, LANES, (s0, s1, s2, s3, s4, s5))
+                _accumulate(sums, _TILES, work, a + lane, LANES, load(u, b + lane * LANES))
+        for i in range(_TILES):
+            store(work, m + tile + i * LANES, load(sums, i * LANES))
 
 
 @inlined
 def _correlate(work: Any, v: int, du: Any, u0: int, m: int, inputs: int, tiles: int) -> None:
     """du[input] += Σ v[tile, input] · m[tile]: the adjoint of `_filter` in u."""
-    for first in range(0, inputs, 4):
+    sums = scratch(_TILE)
+    for first in range(0, inputs, _INPUTS):
         a, at = v + first // LANES * _SLAB + first % LANES, u0 + first * LANES
-        s0, s1, s2, s3 = _four(du, at, LANES)
-        for tile in range(tiles):
-            row = load(work, m + tile * LANES)
-            s0 += load_one(work, a + tile * LANES) * row
-            s1 += load_one(work, a + tile * LANES + 1) * row
-            s2 += load_one(work, a + tile * LANES + 2) * row
-            s3 += load_one(work, a + tile * LANES + 3) * row
-        _store_four(du, at, LANES, (s0, s1, s2, s3))
+        for i in range(_INPUTS):
+            store(sums, i * LANES, load(du, at + i * LANES))
+        for tile in range(0, tiles * LANES, LANES):
+            _accumulate(sums, _INPUTS, work, a + tile, 1, load(work, m + tile))
+        for i in range(_INPUTS):
+            store(du, at + i * LANES, load(sums, i * LANES))
 
 
 @Kernel
