@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when called, so that `--help` answers at once."""
 
+import atexit
+import gc
 import json
 import os
 import signal
@@ -178,6 +180,9 @@ def main() -> None:
     """Exit with 0 when done, 2 on bad input, 130 when interrupted, and 1 on anything else."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a scheduler's Ctrl-C
     sys.unraisablehook = _repeat_lost_interrupt
+    # Searching torch's and Ray's modules for garbage, as they load and at exit, takes seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="reca-search")
     except (InputError, StudyError, OSError) as error:
