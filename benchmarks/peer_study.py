@@ -2,9 +2,10 @@
 
     python -m benchmarks.peer_study JOB.json
 
-The job holds a study's settings, its trials and the folder of its prepared images, so that both
-sides train on the same pixels. The peer has ReCA's formula as printed, torchvision's transforms in
-a `DataLoader`, `OptunaSearch` and `ASHAScheduler`, with actors reused and one trial on each core.
+The job holds a study's settings, its trials, its final runs and the folder of its prepared images,
+so that both sides train on the same pixels. The peer has ReCA's formula as printed, torchvision's
+transforms in a `DataLoader`, `OptunaSearch` and `ASHAScheduler`, with actors reused and one trial
+on each core.
 """
 
 import json
@@ -98,12 +99,14 @@ def train(config: dict[str, Any], job: dict[str, Any]) -> None:
     from ray import tune
 
     torch.set_num_threads(1)
-    torch.manual_seed(job["seed"])
-    device, size = job["device"], job["train_size"]
+    torch.manual_seed(config["seed"])
+    device, size, scored = job["device"], job["train_size"], job["validation_size"]
+    if config["final"]:
+        size, scored = size + scored, job["test_size"]
     # On a GPU the cores are free to load; on a CPU each already has a trial.
     loading = {"num_workers": 3, "persistent_workers": True} if device == "cuda" else {}
     training = DataLoader(Images(job, slice(size), True), job["batch_size"], True, **loading)
-    scoring = DataLoader(Images(job, slice(size, size + job["validation_size"]), False), 256)
+    scoring = DataLoader(Images(job, slice(size, size + scored), False), 256)
     model = network(job, config).to(device)
     model(torch.zeros(2, *job["shape"], device=device))
     own = [
@@ -118,7 +121,7 @@ def train(config: dict[str, Any], job: dict[str, Any]) -> None:
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, job["epochs"] * len(training))
     forward = torch.compile(model) if job["tuned"] else model
     mixed = partial(torch.autocast, device, torch.bfloat16, job["tuned"] and device == "cuda")
-    for _ in range(job["epochs"]):
+    for epoch in range(1, job["epochs"] + 1):
         model.train()
         for images, labels in training:
             with mixed():
@@ -132,9 +135,10 @@ def train(config: dict[str, Any], job: dict[str, Any]) -> None:
                     for parameter in own:
                         parameter.clamp_(min=0)
         model.eval()
+        due = scoring if epoch == job["epochs"] or not config["final"] else []
         with torch.no_grad(), mixed():
-            right = sum((model(x.to(device)).argmax(1).cpu() == y).sum().item() for x, y in scoring)
-        tune.report({"top1": right / job["validation_size"], "nan": math.isnan(loss.item())})
+            right = sum((model(x.to(device)).argmax(1).cpu() == y).sum().item() for x, y in due)
+        tune.report({"top1": right / scored, "nan": math.isnan(loss.item())})
         if math.isnan(loss.item()):
             return
 
@@ -154,28 +158,29 @@ def main(path: Path) -> None:
 
         goal = {"metric": "top1", "mode": "max"}
         share = {"cpu": min(4, machine.cores), "gpu": 0.25} if machine.gpus else {"cpu": 1}
-        results = tune.Tuner(
-            tune.with_resources(tune.with_parameters(train, job=job), share),
-            tune_config=tune.TuneConfig(
-                search_alg=OptunaSearch(partial(suggest, job["trials"]), **goal),
-                scheduler=ASHAScheduler(
-                    max_t=job["epochs"],
-                    grace_period=job["grace_epochs"],
-                    reduction_factor=job["reduction"],
-                    **goal,
+
+        def last_reports(runs: list[dict[str, Any]], scheduler: Any) -> list[dict[str, Any]]:
+            results = tune.Tuner(
+                tune.with_resources(tune.with_parameters(train, job=job), share),
+                tune_config=tune.TuneConfig(
+                    search_alg=OptunaSearch(partial(suggest, runs), **goal),
+                    scheduler=scheduler,
+                    num_samples=len(runs),
+                    reuse_actors=True,
                 ),
-                num_samples=len(job["trials"]),
-                reuse_actors=True,
-            ),
-            run_config=tune.RunConfig(storage_path=scratch, verbose=0),
-        ).fit()
-        if results.errors:
-            raise results.errors[0]
-        last = [result.metrics for result in results]
+                run_config=tune.RunConfig(storage_path=scratch, verbose=0),
+            ).fit()
+            if results.errors:
+                raise results.errors[0]
+            return [result.metrics for result in results]
+
+        rungs = {"grace_period": job["grace_epochs"], "reduction_factor": job["reduction"]}
+        trials = last_reports(job["trials"], ASHAScheduler(max_t=job["epochs"], **rungs, **goal))
+        finals = last_reports(job["finals"], None) if job["finals"] else []
     found = {
-        "best": max(each["top1"] for each in last),
-        "epochs": sum(each["training_iteration"] for each in last),
-        "nan": sum(each["nan"] for each in last),
+        "best": max(each["top1"] for each in trials),
+        "epochs": sum(each["training_iteration"] for each in trials + finals),
+        "nan": sum(each["nan"] for each in trials + finals),
     }
     path.with_name("found.json").write_text(json.dumps(found))
 

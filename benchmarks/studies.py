@@ -1,8 +1,8 @@
 """Times whole studies beside the hand-built peer, and all else that a user waits for.
 
-    python -m benchmarks.studies [searches] [tuned_searches] [waits] [growth]
+    python -m benchmarks.studies [whole] [searches] [tuned_searches] [waits] [growth]
 
-CIFAR-100 must be under $RECA_SEARCH_DATA. Times are wall times of fresh processes.
+CIFAR-10 and CIFAR-100 must be under $RECA_SEARCH_DATA. Times are wall times of fresh processes.
 """
 
 import json
@@ -21,6 +21,7 @@ from reca_search.data.prepare import prepare
 from reca_search.search.storage import connect
 from reca_search.study.folder import StudyFolder
 from reca_search.study.reading import read_study
+from reca_search.study.records import Run, Trial
 from reca_search.study.space import parameters
 from reca_search.study.trials import read_trials
 
@@ -41,16 +42,30 @@ def _timed(*command: Any, **options: Any) -> tuple[float, str]:
     return time.perf_counter() - start, done.stdout
 
 
-def _shortened() -> dict[str, Any]:
-    """As much as two cores get through in minutes; on a GPU, all the images."""
+def _few_images(per_class: int) -> dict[str, Any]:
+    """As many as two cores get through in minutes; on a GPU, all of them."""
     import torch
 
-    short = {"training.epochs": 4, "search.trials": 12, "finals.seeds": 0}
-    return short if torch.cuda.is_available() else short | {"data.per_class": 8}
+    return {} if torch.cuda.is_available() else {"data.per_class": per_class}
+
+
+def _final_runs(out: Path) -> list[Run]:
+    folder = StudyFolder(out)
+    return [
+        folder.final(finalist, seed).read()
+        for finals in folder.read_rounds()
+        for seed in finals.seeds
+        for finalist in finals.finalists
+    ]
+
+
+def _described(runs: list[Trial] | list[Run]) -> list[dict[str, Any]]:
+    configs = [run.config for run in runs]
+    return [{**parameters(each), "seed": each.seed, "final": each.final} for each in configs]
 
 
 def _peer(overrides: dict[str, Any], out: Path, tuned: bool) -> tuple[float, dict[str, Any]]:
-    """The peer, on the trials that our search in `out` chose."""
+    """The peer, on the trials and finalists that our study in `out` chose."""
     study, trials = read_study(FULL, overrides), read_trials(StudyFolder(out).database)
     dataset, recipe = prepare(study.data), trials[0].config.recipe
     job = {
@@ -58,14 +73,15 @@ def _peer(overrides: dict[str, Any], out: Path, tuned: bool) -> tuple[float, dic
         **{name: getattr(recipe, name) for name in ("epochs", "batch_size", "learning_rate")},
         "weight_decay": recipe.weight_decay,
         "validation_size": dataset.validation_size,
+        "test_size": dataset.test_size,
         "folder": str(dataset.folder),
         "classes": len(dataset.classes),
         "model": study.models[0].name,
         "device": StudyFolder(out).read_manifest().environments[0].device,
-        "seed": study.search.seed,
         "grace_epochs": study.search.grace_epochs,
         "reduction": study.search.reduction,
-        "trials": [parameters(trial.config) for trial in trials],
+        "trials": _described(trials),
+        "finals": _described(_final_runs(out)),
         "tuned": tuned,
     }
     (out / "job.json").write_text(json.dumps(job))
@@ -89,25 +105,37 @@ def _training_share(out: Path) -> float:
     )
 
 
-def searches(scratch: Path, tuned: bool = False) -> None:
-    print(
-        "| Search | Ours | Peer | Ratio | Epochs, ours and peer | Best top-1 | Training | check |"
-    )
+def _compare(scratch: Path, studies: dict[str, dict[str, Any]], tuned: bool = False) -> None:
+    print("| Study | Ours | Peer | Ratio | Epochs, ours and peer | Best top-1 | Training | check |")
     print("| --- | --- | --- | --- | --- | --- | --- | --- |")
-    alone = {"space.rrelu": None, "baselines": []}
-    for name, space in (("ReCA alone", alone), ("All families", {})):
-        overrides, out = _shortened() | space, scratch / f"{name} {tuned}"
+    for name, overrides in studies.items():
+        out = scratch / f"{name} {tuned}"
         estimate = _timed(*PROGRAM, "check", FULL, *_sets(overrides))[1].split("about ")[-1].strip()
         ours, _ = _timed(*PROGRAM, "run", FULL, "--out", out, *_sets(overrides))
         theirs, found = _peer(overrides, out, tuned)
         trials = read_trials(StudyFolder(out).database)
         best, epochs = max(t.value or 0 for t in trials), sum(len(t.curve) for t in trials)
+        epochs += sum(len(run.history) for run in _final_runs(out))
         print(
             f"| {name} | {ours:.0f} s | {theirs:.0f} s | {theirs / ours:.2f} "
             f"| {epochs}, {found['epochs']} | {best:.1%}, {found['best']:.1%} "
             f"| {_training_share(out):.1%} | {estimate} |",
             flush=True,
         )
+
+
+def whole(scratch: Path) -> None:
+    """The shipped study with all its trials and its finals, at a twentieth of the epochs."""
+    # With ten classes, few images still give scores by which to prune.
+    short = {"data.dataset": "cifar10", "training.epochs": 10} | _few_images(50)
+    _compare(scratch, {"Search and finals": short})
+
+
+def searches(scratch: Path, tuned: bool = False) -> None:
+    """Searches so short that starting and reporting count."""
+    short = {"training.epochs": 4, "search.trials": 12, "finals.seeds": 0} | _few_images(8)
+    alone = {"space.rrelu": None, "baselines": []}
+    _compare(scratch, {"ReCA alone": short | alone, "All families": short}, tuned)
 
 
 def tuned_searches(scratch: Path) -> None:
@@ -169,7 +197,7 @@ def growth(scratch: Path) -> None:
                 )
 
 
-SECTIONS = {each.__name__: each for each in (searches, tuned_searches, waits, growth)}
+SECTIONS = {each.__name__: each for each in (whole, searches, tuned_searches, waits, growth)}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
