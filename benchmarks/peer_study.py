@@ -179,6 +179,7 @@ def main(path: Path) -> None:
         finals = last_reports(job["finals"], None) if job["finals"] else []
     found = {
         "best": max(each["top1"] for each in trials),
+        "finals": [each["top1"] for each in finals],
         "epochs": sum(each["training_iteration"] for each in trials + finals),
         "nan": sum(each["nan"] for each in trials + finals),
     }

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import psutil
@@ -106,19 +107,22 @@ def _training_share(out: Path) -> float:
 
 
 def _compare(scratch: Path, studies: dict[str, dict[str, Any]], tuned: bool = False) -> None:
-    print("| Study | Ours | Peer | Ratio | Epochs, ours and peer | Best top-1 | Training | check |")
+    print("| Study | Ours | Peer | Ratio | Epochs, ours and peer | Top-1 | Training | check |")
     print("| --- | --- | --- | --- | --- | --- | --- | --- |")
     for name, overrides in studies.items():
         out = scratch / f"{name} {tuned}"
         estimate = _timed(*PROGRAM, "check", FULL, *_sets(overrides))[1].split("about ")[-1].strip()
         ours, _ = _timed(*PROGRAM, "run", FULL, "--out", out, *_sets(overrides))
         theirs, found = _peer(overrides, out, tuned)
-        trials = read_trials(StudyFolder(out).database)
-        best, epochs = max(t.value or 0 for t in trials), sum(len(t.curve) for t in trials)
-        epochs += sum(len(run.history) for run in _final_runs(out))
+        trials, finals = read_trials(StudyFolder(out).database), _final_runs(out)
+        epochs = sum(len(t.curve) for t in trials) + sum(len(run.history) for run in finals)
+        top1 = f"best {max(t.value or 0 for t in trials):.1%}, {found['best']:.1%}"
+        if finals:
+            scores = [0 if run.diverged else run.history[-1].score.top1 for run in finals]
+            top1 = f"finals {fmean(scores):.1%}, {fmean(found['finals']):.1%}"
         print(
             f"| {name} | {ours:.0f} s | {theirs:.0f} s | {theirs / ours:.2f} "
-            f"| {epochs}, {found['epochs']} | {best:.1%}, {found['best']:.1%} "
+            f"| {epochs}, {found['epochs']} | {top1} "
             f"| {_training_share(out):.1%} | {estimate} |",
             flush=True,
         )
@@ -127,8 +131,8 @@ def _compare(scratch: Path, studies: dict[str, dict[str, Any]], tuned: bool = Fa
 def whole(scratch: Path) -> None:
     """The shipped study with all its trials and its finals, at a twentieth of the epochs."""
     # With ten classes, few images still give scores by which to prune.
-    short = {"data.dataset": "cifar10", "training.epochs": 10} | _few_images(50)
-    _compare(scratch, {"Search and finals": short})
+    short = {"data.dataset": "cifar10", "training.epochs": 10}
+    _compare(scratch, {f"{10 * n:,} images": short | _few_images(n) for n in (50, 100)})
 
 
 def searches(scratch: Path, tuned: bool = False) -> None:
