@@ -62,25 +62,29 @@ class LazyPReLU(nn.Module):
 
 
 class LazyReCA(peer_networks.ReCA):
-    """The peer's ReCA at any granularity, shaped by the first input."""
+    """The peer's ReCA at any granularity, shaped by the first input.
 
-    def __init__(self, channels: int, granularity: str, **initial: float) -> None:
+    A `guarded` one gives the formula no negative input: the same function, without NaN gradients.
+    """
+
+    def __init__(self, channels: int, granularity: str, guarded: bool, **initial: float) -> None:
         super().__init__(1 if granularity == "layer" else channels, **initial)
-        self.per_neuron = granularity == "neuron"
+        self.per_neuron, self.guarded = granularity == "neuron", guarded
 
     def forward(self, x: Tensor) -> Tensor:
         if self.per_neuron:
             self.per_neuron = False
             for name, parameter in list(self.named_parameters()):
                 setattr(self, name, nn.Parameter(parameter.detach().expand(x.shape[1:]).clone()))
-        return super().forward(x)
+        return super().forward(F.relu(x) if self.guarded else x)
 
 
 def network(job: dict[str, Any], config: dict[str, Any]) -> nn.Module:
     family = config["activation"]
     if family == "reca":
         names = ("granularity", "alpha", "beta", "delta")
-        activation: Any = partial(LazyReCA, **{name: config[f"reca.{name}"] for name in names})
+        settings = {name: config[f"reca.{name}"] for name in names}
+        activation: Any = partial(LazyReCA, guarded=job["guarded"], **settings)
     elif family == "rrelu":
         early, matched = config["rrelu.placement"] == "early", config["rrelu.width"] == "matched"
         # The widths at which ours matches ReLU's parameter count, so both train one network.

@@ -84,6 +84,8 @@ def _peer(overrides: dict[str, Any], out: Path, tuned: bool) -> tuple[float, dic
         "trials": _described(trials),
         "finals": _described(_final_runs(out)),
         "tuned": tuned,
+        # As printed, ReCA's gradients soon turn NaN, and the peer would end early with no answer.
+        "guarded": study.finals.seeds > 0,
     }
     (out / "job.json").write_text(json.dumps(job))
     seconds, _ = _timed(sys.executable, "-m", "benchmarks.peer_study", out / "job.json")
@@ -122,7 +124,7 @@ def _compare(scratch: Path, studies: dict[str, dict[str, Any]], tuned: bool = Fa
             top1 = f"finals {fmean(scores):.1%}, {fmean(found['finals']):.1%}"
         print(
             f"| {name} | {ours:.0f} s | {theirs:.0f} s | {theirs / ours:.2f} "
-            f"| {epochs}, {found['epochs']} | {top1} "
+            f"| {epochs}, {found['epochs']} ({found['nan']} of its runs ended in NaN) | {top1} "
             f"| {_training_share(out):.1%} | {estimate} |",
             flush=True,
         )
@@ -130,9 +132,9 @@ def _compare(scratch: Path, studies: dict[str, dict[str, Any]], tuned: bool = Fa
 
 def whole(scratch: Path) -> None:
     """The shipped study with all its trials and its finals, at a twentieth of the epochs."""
-    # With ten classes, few images still give scores by which to prune.
-    short = {"data.dataset": "cifar10", "training.epochs": 10}
-    _compare(scratch, {f"{10 * n:,} images": short | _few_images(n) for n in (50, 100)})
+    # With ten classes, even few images train the finalists to well above chance.
+    short = {"data.dataset": "cifar10", "training.epochs": 10} | _few_images(50)
+    _compare(scratch, {"Search and finals": short})
 
 
 def searches(scratch: Path, tuned: bool = False) -> None:
