@@ -132,8 +132,8 @@ def _compare(scratch: Path, studies: dict[str, dict[str, Any]], tuned: bool = Fa
 
 def whole(scratch: Path) -> None:
     """The shipped study with all its trials and its finals, at a twentieth of the epochs."""
-    # With ten classes, even few images train the finalists to well above chance.
-    short = {"data.dataset": "cifar10", "training.epochs": 10} | _few_images(50)
+    # With ten classes, even few images train the finalists to above chance.
+    short = {"data.dataset": "cifar10", "training.epochs": 10} | _few_images(30)
     _compare(scratch, {"Search and finals": short})
 
 

@@ -8,9 +8,7 @@ import ipaddress
 import logging
 import os
 import secrets
-import signal
 import socket
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,6 +18,7 @@ from urllib.parse import urlsplit
 
 from reca_search.errors import InputError, StudyError
 from reca_search.search.lifeline import watched_folder
+from reca_search.search.signals import uninterrupted
 from reca_search.study.resources import Node
 
 _OUTWARD = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
@@ -52,24 +51,6 @@ def contained(loopback: bool = True) -> Iterator[Any]:
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold back Ctrl-C and SIGTERM meanwhile, since a half-connected Ray aborts the process."""
-    in_main = threading.current_thread() is threading.main_thread()
-    held: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda number, _: held.append(number))
-        for number in ((signal.SIGINT, signal.SIGTERM) if in_main else ())
-    }
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if held:
-            signal.raise_signal(held[0])
-
-
-@contextmanager
 def _session(ray: Any, **options: Any) -> Iterator[None]:
     if ray.is_initialized():
         raise InputError("Ray is already running in this process; call ray.shutdown() first")
@@ -83,8 +64,9 @@ def _session(ray: Any, **options: Any) -> Iterator[None]:
         stack.enter_context(mock.patch.object(ray._private.ray_constants, _NO_HANDLER, True))
         stack.enter_context(mock.patch.dict(os.environ, {_NO_HANDLER: "1"}))
         stack.enter_context(mock.patch("ray._private.utils.set_sigterm_handler"))
-        stack.callback(_uninterrupted()(ray.shutdown))
-        _uninterrupted()(ray.init)(logging_level=logging.CRITICAL, log_to_driver=False, **options)
+        # A half-connected Ray aborts the process.
+        stack.callback(uninterrupted()(ray.shutdown))
+        uninterrupted()(ray.init)(logging_level=logging.CRITICAL, log_to_driver=False, **options)
         yield
 
 

@@ -23,6 +23,7 @@ from optuna.trial import TrialState
 
 from reca_search import files
 from reca_search.errors import StudyError
+from reca_search.search.signals import uninterrupted
 from reca_search.study.config import Domain, Range
 from reca_search.study.records import Trial
 from reca_search.study.trials import LOCK_WAIT_SECONDS, attributes
@@ -66,7 +67,7 @@ class Storage:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.distributions: dict[str, BaseDistribution] = {}
-        with self._writing():
+        with _writing(self.path):
             self._storage = connect(path)
             self._study = self._storage.get_all_studies()[0]._study_id
         self._keys: dict[int, int] = {}
@@ -74,7 +75,7 @@ class Storage:
     @classmethod
     def create(cls, path: Path, name: str) -> "Storage":
         """A new, empty study. The file appears only once it is whole."""
-        with files.replacing(path) as scratch, _translated(path):
+        with files.replacing(path) as scratch, _writing(path):
             storage = connect(scratch)
             study = optuna.create_study(storage=storage, study_name=name, direction="maximize")
             with warnings.catch_warnings(action="ignore"):
@@ -86,9 +87,6 @@ class Storage:
     def close(self) -> None:
         self._storage.remove_session()
         self._storage.engine.dispose()
-
-    def _writing(self) -> Any:
-        return _translated(self.path)
 
     def _key(self, number: int) -> int:
         if number not in self._keys:
@@ -114,7 +112,7 @@ class Storage:
         }
         written = {key: distribution_to_json(each) for key, each in self.distributions.items()}
         with (
-            self._writing(),
+            _writing(self.path),
             closing(sqlite3.connect(self.path, timeout=LOCK_WAIT_SECONDS)) as connection,
             connection,
         ):
@@ -160,17 +158,17 @@ class Storage:
             intermediate_values=dict(enumerate(trial.curve, start=1)),
         )
         template.datetime_start = template.datetime_start or datetime.now()
-        with self._writing():
+        with _writing(self.path):
             self._keys[trial.number] = self._storage.create_new_trial(self._study, template)
 
     def report(self, number: int, epoch: int, top1: float) -> None:
-        with self._writing():
+        with _writing(self.path):
             self._storage.set_trial_intermediate_value(self._key(number), epoch, top1)
 
     def update(self, before: Trial, trial: Trial) -> None:
         """Store the attributes that changed, and last the state, which seals the trial."""
         stored = attributes(before)
-        with self._writing():
+        with _writing(self.path):
             key = self._key(trial.number)
             for name, value in attributes(trial).items():
                 if name in stored and stored[name] == value:
@@ -185,19 +183,22 @@ class Storage:
     @property
     def seconds_searched(self) -> float:
         """The search's wall time so far, over all its restarts."""
-        return float(self._storage.get_study_user_attrs(self._study).get("seconds searched", 0))
+        with uninterrupted():
+            return float(self._storage.get_study_user_attrs(self._study).get("seconds searched", 0))
 
     @seconds_searched.setter
     def seconds_searched(self, seconds: float) -> None:
-        with self._writing():
+        with _writing(self.path):
             self._storage.set_study_user_attr(self._study, "seconds searched", round(seconds, 1))
 
 
 @contextmanager
-def _translated(path: Path) -> Iterator[None]:
-    """Reduce a failure deep in the database's layers to SQLite's own words."""
+def _writing(path: Path) -> Iterator[None]:
+    """Finish the block despite Ctrl-C, and reduce a failure deep in it to SQLite's own words."""
     try:
-        yield
+        # Ctrl-C within SQLAlchemy can leave the file locked, against this process's next run too.
+        with uninterrupted():
+            yield
     except (
         optuna.exceptions.StorageInternalError,
         sqlalchemy.exc.SQLAlchemyError,
