@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from reca_search.activations import without_kernels
 from reca_search.activations.registry import configure
-from reca_search.data.prepare import prepare
-from reca_search.data.records import DataConfig, Dataset
 from reca_search.models.registry import configure_model
+from reca_search.tasks.images.data.prepare import prepare
+from reca_search.tasks.images.data.records import DataConfig, Dataset
 from reca_search.training.recipes import STANDARD
-from reca_search.training.records import TrialConfig
+from reca_search.training.records import RunConfig
 from reca_search.training.trainer import Trainer
 
 
-def final_top1(config: TrialConfig, dataset: Dataset) -> float:
+def final_top1(config: RunConfig, dataset: Dataset) -> float:
     trainer = Trainer(config, dataset, "cpu")
     for _ in range(config.recipe.epochs):
         score = trainer.run_epoch().score
@@ -32,7 +32,7 @@ def main() -> None:
     dataset = prepare(DataConfig(options.dataset, options.per_class))
     model = configure_model("resnet", depth=options.depth)
     recipe = replace(STANDARD, epochs=options.epochs, batch_size=64)
-    config = TrialConfig(configure(options.activation), model, recipe, seed=0, final=True)
+    config = RunConfig(configure(options.activation), model, recipe, seed=0, final=True)
     print("| Path | Test top-1 by seed | Mean | SD |\n| --- | --- | --- | --- |")
     for name, path in {"kernels": nullcontext, "plain": without_kernels}.items():
         with path():

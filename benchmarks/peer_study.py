@@ -25,9 +25,9 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks import peer_networks
-from reca_search.search import cluster
-from reca_search.study.config import Resources
-from reca_search.study.resources import this_machine
+from reca_search.cluster import startup
+from reca_search.cluster.resources import this_machine
+from reca_search.config.study import Resources
 
 
 class Images(Dataset):
@@ -155,7 +155,7 @@ def suggest(trials: list[dict[str, Any]], trial: Any) -> dict[str, Any]:
 def main(path: Path) -> None:
     job = json.loads(path.read_text())
     machine = this_machine(Resources(job["device"], None, None, 0))
-    with cluster.local(machine), tempfile.TemporaryDirectory() as scratch:
+    with startup.local(machine), tempfile.TemporaryDirectory() as scratch:
         from ray import tune
         from ray.tune.schedulers import ASHAScheduler
         from ray.tune.search.optuna import OptunaSearch

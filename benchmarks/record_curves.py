@@ -11,10 +11,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from reca_search.data.prepare import prepare
-from reca_search.study.config import is_fixed
-from reca_search.study.reading import read_study
-from reca_search.study.space import contenders
+from reca_search.config.reading import read_study
+from reca_search.config.space import contenders
+from reca_search.config.study import is_fixed
+from reca_search.tasks.images.data.prepare import prepare
 from reca_search.training.records import Diverged
 
 CURVES = Path(__file__).with_name("curves")
@@ -24,8 +24,8 @@ IMAGES = 1000  # to train on, and again to validate on, since a tenth would be m
 def record(task: str) -> None:
     import torch
 
-    from reca_search.data.batches import Batches
-    from reca_search.training.scoring import score
+    from reca_search.tasks.images.batches import Batches
+    from reca_search.tasks.images.scoring import score
     from reca_search.training.trainer import Trainer
 
     torch.set_num_threads(1)

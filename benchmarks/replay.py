@@ -19,10 +19,11 @@ import numpy as np
 import optuna
 
 from benchmarks.record_curves import CURVES
-from reca_search.search import asha, cluster, sampler
-from reca_search.study.config import Study
-from reca_search.study.reading import read_study
-from reca_search.study.space import searched
+from reca_search.cluster import startup
+from reca_search.config.reading import read_study
+from reca_search.config.space import searched
+from reca_search.config.study import Study
+from reca_search.search import asha, sampler
 
 TASKS = ("fashion_mnist", "cifar10")  # defaults are chosen on the first, and reported on the second
 
@@ -54,7 +55,7 @@ def unpruned_random(study: Study, table: Table, seed: int) -> Steps:
 
 def peer(study: Study, table: Table, seed: int) -> Steps:
     """Ray's own scheduler, and Optuna told what `OptunaSearch` tells it: the last score."""
-    with cluster.contained():
+    with startup.contained():
         from ray.tune.schedulers import ASHAScheduler
     epochs, grid = study.training.epochs, _grid(study)
     scheduler = ASHAScheduler(
@@ -108,7 +109,9 @@ def ours(
     for number in range(study.search.trials):
         with (
             mock.patch.object(sampler, "RANDOM_TRIALS", random_trials),
-            mock.patch.object(sampler, "usual", sampler.usual if paper_first else at_random),
+            mock.patch.object(
+                sampler, "default_value", sampler.default_value if paper_first else at_random
+            ),
         ):
             trial = proposer.propose(number)
         record = table[_key(dict(trial.params))]

@@ -63,21 +63,21 @@ Train = Callable[[], object]
 def our_step(model: str, row: str, images: Tensor, labels: Tensor) -> Train:
     # Imported here, so that they add nothing to the peer's memory.
     from reca_search.activations.registry import configure
-    from reca_search.data.records import DataConfig, Dataset
     from reca_search.models.registry import ModelConfig
-    from reca_search.training.graph import STEPS_WORTH_COMPILING, fastest
+    from reca_search.tasks.images.data.records import DataConfig, Dataset
+    from reca_search.training.cuda.graph import STEPS_WORTH_COMPILING, choose_step
     from reca_search.training.network import build_network
     from reca_search.training.recipes import STANDARD
-    from reca_search.training.records import TrialConfig
+    from reca_search.training.records import RunConfig
     from reca_search.training.step import Step
 
     family, settings = OURS[row]
-    config = TrialConfig(configure(family, **settings), ModelConfig(model), STANDARD, seed=0)
+    config = RunConfig(configure(family, **settings), ModelConfig(model), STANDARD, seed=0)
     classes, shape = tuple(map(str, range(TASKS[model][0]))), tuple(images.shape[1:])
     dataset = Dataset(DataConfig("noise"), Path(), "", classes, shape, (), (), False, 0, 0, 0)
     step = Step(build_network(config, dataset), config, images.device)
     images = images.to(memory_format=torch.channels_last)
-    train = fastest(step, (images, labels), STEPS_WORTH_COMPILING) or step
+    train = choose_step(step, (images, labels), STEPS_WORTH_COMPILING) or step
     return lambda: train(images, labels, 0.0)
 
 
@@ -112,7 +112,7 @@ def measure(model: str, row: str, options: argparse.Namespace) -> Measurement:
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)
     if options.no_winograd:
-        from reca_search.models import winograd
+        from reca_search.kernels import winograd
 
         winograd.pays = lambda x, weight: False
     (classes, side, *_), batch = TASKS[model], batch_size(model, options)

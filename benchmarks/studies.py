@@ -18,13 +18,13 @@ from typing import Any
 
 import psutil
 
-from reca_search.data.prepare import prepare
-from reca_search.search.storage import connect
-from reca_search.study.folder import StudyFolder
-from reca_search.study.reading import read_study
-from reca_search.study.records import Run, Trial
-from reca_search.study.space import parameters
-from reca_search.study.trials import read_trials
+from reca_search.config.reading import read_study
+from reca_search.config.space import parameters
+from reca_search.store.folder import StudyFolder
+from reca_search.store.optuna_view import connect
+from reca_search.store.records import Run, Trial
+from reca_search.store.trials import read_trials
+from reca_search.tasks.images.data.prepare import prepare
 
 STUDIES = Path(__file__).parents[1] / "studies"
 FULL = STUDIES / "cifar100_resnet32.yaml"
@@ -157,7 +157,9 @@ def waits(scratch: Path) -> None:
     print(f"| The message for a bad study file | {time.perf_counter() - start:.2f} |")
 
     cold = os.environ | {"RECA_SEARCH_CACHE": str(scratch / "cache")}
-    decode = "import reca_search.data.prepare as p; p.prepare(p.DataConfig('cifar100'))"
+    decode = (
+        "import reca_search.tasks.images.data.prepare as p; p.prepare(p.DataConfig('cifar100'))"
+    )
     for name in ("Decoding CIFAR-100 for the first time", "Finding it in the cache"):
         print(f"| {name} | {_timed(sys.executable, '-c', decode, env=cold)[0]:.1f} |")
 

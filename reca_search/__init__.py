@@ -8,8 +8,8 @@ from reca_search.errors import InputError, StudyError
 if TYPE_CHECKING:
     from reca_search.analysis.results import Results, load
     from reca_search.api import run
-    from reca_search.models.swap import swap
-    from reca_search.training.portable import load_model
+    from reca_search.models.swap.replace import swap
+    from reca_search.tasks.images.classifier import load_model
 
 __all__ = ["InputError", "Results", "StudyError", "load", "load_model", "run", "swap"]
 
@@ -17,9 +17,9 @@ __all__ = ["InputError", "Results", "StudyError", "load", "load_model", "run", "
 _HOMES = {
     "Results": "analysis.results",
     "load": "analysis.results",
-    "load_model": "training.portable",
+    "load_model": "tasks.images.classifier",
     "run": "api",
-    "swap": "models.swap",
+    "swap": "models.swap.replace",
 }
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
+from reca_search.config.reading import read_study
 from reca_search.settings import user_path
-from reca_search.study.reading import read_study
 
 if TYPE_CHECKING:
     from reca_search.analysis.results import Results

@@ -6,13 +6,13 @@ import inspect
 import math
 import os
 import sys
-import traceback
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from reca_search.errors import InputError
 from reca_search.settings import Choice, Number, Setting, user_path
+from reca_search.user_code.tracebacks import describe_error, user_folders
 
 _imported: dict[Path, dict[str, Path]] = {}
 _appended: list[str] = []  # to sys.path
@@ -49,6 +49,7 @@ def _import_from(folder: Path) -> None:
         if top.is_dir() or top.with_suffix(".py").exists():
             sys.modules.pop(name, None)
     _imported.setdefault(folder, {})
+    user_folders.add(folder)
     # After the installed packages, so that a file of the user's never hides one of those.
     ordered = [str(each) for each in (folder, *others)]
     sys.path[:] = [entry for entry in sys.path if entry not in _appended]
@@ -76,21 +77,13 @@ def load(reference: str) -> Callable[..., Any]:
             exec(compile(source, file, "exec"), vars(module))
         except Exception as error:
             del sys.modules[module_name]
-            raise InputError(f"{file} failed to import: {explained(error)}") from error
+            raise InputError(f"{file} failed to import: {describe_error(error)}") from error
     found: Callable[..., Any] | None = getattr(sys.modules[module_name], name, None)
     if not callable(found):
         raise InputError(f"{file} defines no class or function named {name!r}")
     if hasattr(found, "forward") and not inspect.isclass(found):
         raise InputError(f"{name} in {file} is built already; name its class, or a function")
     return found
-
-
-def explained(error: Exception) -> str:
-    """An error in one phrase, with the line of the user's own code that it came from, if any."""
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if Path(frame.filename).parent in _imported]
-    where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
-    return f"{type(error).__name__}: {error}{where}"
 
 
 def settings_of(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from reca_search.study.reading import read_study
+from reca_search.config.reading import read_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,8 +38,8 @@ def test_a_pages_samples_run(page, tmp_path):
         (tmp_path / "sample.yaml").write_text(sample)
         study = read_study(tmp_path / "sample.yaml")
         if study.files:
-            from reca_search.data.prepare import prepare
             from reca_search.search.preflight import most_bytes
+            from reca_search.tasks.images.data.prepare import prepare
 
             assert most_bytes(study, prepare(study.data)) > 0
 

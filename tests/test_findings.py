@@ -6,8 +6,8 @@ from statistics import mean
 import pytest
 
 import reca_search
-from reca_search.study.reading import read_study
-from reca_search.study.resolved import resolved
+from reca_search.config.reading import read_study
+from reca_search.config.resolved import resolved
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/findings.md").read_text().replace("−", "-")

@@ -4,23 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reca_search.activations.launch import without_kernels as without_kernels
     from reca_search.activations.parametric import ParametricActivation as ParametricActivation
     from reca_search.activations.prelu import PReLU as PReLU
     from reca_search.activations.reca import ReCA as ReCA
     from reca_search.activations.reflected import ConcatenatedReLU as ConcatenatedReLU
     from reca_search.activations.reflected import ReflectedReLU as ReflectedReLU
     from reca_search.activations.swish import ParametricSwish as ParametricSwish
+    from reca_search.kernels.launch import without_kernels as without_kernels
 
 # Imported on first use, so that reading the registry does not import torch.
 _HOMES = {
-    "ConcatenatedReLU": "reflected",
-    "PReLU": "prelu",
-    "ParametricActivation": "parametric",
-    "ParametricSwish": "swish",
-    "ReCA": "reca",
-    "ReflectedReLU": "reflected",
-    "without_kernels": "launch",
+    "ConcatenatedReLU": "activations.reflected",
+    "PReLU": "activations.prelu",
+    "ParametricActivation": "activations.parametric",
+    "ParametricSwish": "activations.swish",
+    "ReCA": "activations.reca",
+    "ReflectedReLU": "activations.reflected",
+    "without_kernels": "kernels.launch",
 }
 __all__ = [*_HOMES]
 
@@ -28,4 +28,4 @@ __all__ = [*_HOMES]
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"reca_search.{_HOMES[name]}"), name)

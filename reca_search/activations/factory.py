@@ -9,6 +9,7 @@ from torch import nn
 from reca_search import plugins
 from reca_search.activations.registry import ActivationConfig, configure, find_family
 from reca_search.errors import InputError
+from reca_search.user_code.tracebacks import describe_error
 
 # An attribute, unlike a list of modules, survives copying and tracing.
 _MARK = "_activation_family"
@@ -36,7 +37,7 @@ def make_activation(
     try:
         module = target(**arguments)
     except Exception as error:
-        raise InputError(f"{config.family} failed: {plugins.explained(error)}") from error
+        raise InputError(f"{config.family} failed: {describe_error(error)}") from error
     if not isinstance(module, nn.Module):
         raise InputError(f"{config.family} gave a {type(module).__name__}, not a torch.nn.Module")
     setattr(module, _MARK, config.family)

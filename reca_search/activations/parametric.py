@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from reca_search.activations import bounds
-from reca_search.activations.fused import Formula, fused
-from reca_search.activations.launch import kernels_serve
 from reca_search.errors import InputError
+from reca_search.kernels.fused import Formula, fused
+from reca_search.kernels.launch import kernels_serve
 
 Shape = int | Sequence[int]
 _recomputing = ContextVar("recomputing", default=False)

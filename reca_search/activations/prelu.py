@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from reca_search.activations import kernels
 from reca_search.activations.parametric import ParametricActivation, Shape
+from reca_search.kernels import elementwise
 
 
 class PReLU(ParametricActivation):
     """f(x) = x where x > 0, and slope · x elsewhere."""
 
-    kind = kernels.PRELU
+    kind = elementwise.PRELU
     slope: Tensor
 
     def __init__(self, shape: Shape = (), slope: float = 0.25, *, channel_dim: int = 1) -> None:

@@ -6,9 +6,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from reca_search.activations import kernels
 from reca_search.activations.parametric import ParametricActivation, Shape
 from reca_search.activations.registry import configure
+from reca_search.kernels import elementwise
 
 
 class ReCA(ParametricActivation):
@@ -20,7 +20,7 @@ class ReCA(ParametricActivation):
     """
 
     bounds: ClassVar[Mapping[str, float]] = {"alpha": 1e-6, "beta": 0.0, "delta": 0.0}
-    kind = kernels.RECA
+    kind = elementwise.RECA
     alpha: Tensor
     beta: Tensor
     delta: Tensor

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from reca_search.activations import kernels
 from reca_search.activations.parametric import ParametricActivation, Shape
+from reca_search.kernels import elementwise
 
 
 class ParametricSwish(ParametricActivation):
     """f(x) = x · σ(βx)."""
 
-    kind = kernels.SWISH
+    kind = elementwise.SWISH
     beta: Tensor
 
     def __init__(self, shape: Shape = (), beta: float = 1.0, *, channel_dim: int = 1) -> None:

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from reca_search.analysis.ranking import cost_columns, describe
-from reca_search.study.folder import StudyFolder
-from reca_search.study.records import DataSummary, Finalist, Run, Trial
+from reca_search.store.folder import StudyFolder
+from reca_search.store.records import DataSummary, Finalist, Run, Trial
 from reca_search.training.records import Cost
 
 COLUMNS = [

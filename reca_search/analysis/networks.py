@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reca_search.analysis.finals import Finals
-from reca_search.study.folder import RunFolder, StudyFolder
-from reca_search.study.records import Trial
-from reca_search.training.records import TrialConfig
+from reca_search.store.folder import RunFolder, StudyFolder
+from reca_search.store.records import Trial
+from reca_search.training.records import RunConfig
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Network:
     contender: str
     source: str  # in words: "finals, seed 3"
     run: RunFolder
-    config: TrialConfig
+    config: RunConfig
     test_top1: float | None
 
 

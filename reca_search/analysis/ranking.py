@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from reca_search.settings import Scalar, match
-from reca_search.study.records import Trial
+from reca_search.store.records import Trial
 from reca_search.training.records import Cost
 
 COSTS = [*(field.name for field in fields(Cost)), "seconds_per_epoch"]

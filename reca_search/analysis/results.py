@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from reca_search.analysis import pruning, ranking
+from reca_search.analysis import ranking
 from reca_search.analysis.finals import Finals, read_finals
 from reca_search.analysis.learned import Learned, learned_table, read_learned
 from reca_search.analysis.networks import Network, kept_networks
 from reca_search.analysis.records import Best
+from reca_search.analysis.stats import pruning
 from reca_search.errors import InputError
 from reca_search.settings import match
-from reca_search.study.folder import StudyFolder
-from reca_search.study.records import Manifest, Trial
-from reca_search.study.trials import read_trials
+from reca_search.store.folder import StudyFolder
+from reca_search.store.records import Manifest, Trial
+from reca_search.store.trials import read_trials
 
 # SciPy, scikit-learn and matplotlib are imported on first use, which keeps `load` quick.
 if TYPE_CHECKING:
-    from reca_search.analysis.importance import Importance
     from reca_search.analysis.plots import Plots
+    from reca_search.analysis.stats.importance import Importance
     from reca_search.analysis.verdict import Verdict
 
 
@@ -102,17 +103,17 @@ class Results:
     @cached_property
     def verdict(self) -> "Verdict":
         """A list of comparisons of a finalist with its reference. It prints as sentences."""
-        from reca_search.analysis.verdict import doubts, gaps, reach_verdict
+        from reca_search.analysis.verdict import caveats, gaps, reach_verdict
 
         verdict = reach_verdict(self.finals, self.manifest.data.test_size)
         verdict.notes += gaps(self.finals, self.manifest.families, self.leaders)
-        verdict.notes += doubts(self.finals, self.manifest.data)
+        verdict.notes += caveats(self.finals, self.manifest.data)
         return verdict
 
     @cached_property
     def effects(self) -> "Importance":
         """The importances, with the scores and trends behind them."""
-        from reca_search.analysis.importance import estimate_importance
+        from reca_search.analysis.stats.importance import estimate_importance
 
         return estimate_importance(self.records, self.manifest.log_scaled)
 
@@ -169,7 +170,7 @@ class Results:
         return f"<Results of {self.manifest.name!r}, {self.progress}>"
 
     def _repr_html_(self) -> str:
-        from reca_search.analysis.page import overview
+        from reca_search.analysis.report.page import overview
 
         return overview(self)
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from reca_search.analysis.finals import Finals
 from reca_search.analysis.records import Comparison
-from reca_search.analysis.significance import ERROR_RATE, MOST_SEEDS, compare
-from reca_search.study.records import DataSummary, Trial
+from reca_search.analysis.stats.comparison import ERROR_RATE, MOST_SEEDS, compare
+from reca_search.store.records import DataSummary, Trial
 
 CONFIDENCE = f"{1 - ERROR_RATE:.0%}"
 LARGER = 1.1  # from this ratio on, a winner's size is pointed out
@@ -123,7 +123,7 @@ def gaps(finals: Finals, families: Iterable[str], leaders: Iterable[Trial]) -> I
             yield f"The best trial of {family}, number {best[family]}, is not in these finals."
 
 
-def doubts(finals: Finals, data: DataSummary) -> Iterable[str]:
+def caveats(finals: Finals, data: DataSummary) -> Iterable[str]:
     """What makes the finished finals mean less than they seem to."""
     if not finals.standings:
         return

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from reca_search.activations.reflected import fold
-from reca_search.models import winograd
+from reca_search.kernels import winograd
 
 
 class Conv(nn.Conv2d):

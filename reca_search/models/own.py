@@ -14,6 +14,7 @@ from reca_search.activations.registry import ActivationConfig
 from reca_search.errors import InputError
 from reca_search.models.sites import Sites
 from reca_search.settings import Scalar
+from reca_search.user_code.tracebacks import describe_error
 
 RELU = Sites(ActivationConfig("relu"))
 SIZE_HINT = "If it is made for another size, set data.image_size"
@@ -28,7 +29,7 @@ def construct(
     if count := count_sites(name, classes, shape, arguments):
         return _with_ours(call, sites, count // 2)[0]
 
-    from reca_search.models.swap import swap  # here, as it imports torch's tracers
+    from reca_search.models.swap.replace import swap  # here, as it imports torch's tracers
 
     network = call()
     try:
@@ -50,7 +51,7 @@ def _call(
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"{name} failed: {plugins.explained(error)}") from error
+        raise InputError(f"{name} failed: {describe_error(error)}") from error
     if not isinstance(network, nn.Module):
         raise InputError(f"{name} gave a {type(network).__name__}, not a torch.nn.Module")
     return network

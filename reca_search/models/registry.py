@@ -30,14 +30,14 @@ class Architecture:
     fixed: Mapping[str, Scalar] = field(default_factory=dict)
 
 
-_RESNET = "reca_search.models.resnet:ResNet"
-_WRN = "reca_search.models.wide_resnet:WideResNet"
-_DENSENET = "reca_search.models.densenet:DenseNet"
+_RESNET = "reca_search.models.vision.resnet:ResNet"
+_WRN = "reca_search.models.vision.wide_resnet:WideResNet"
+_DENSENET = "reca_search.models.vision.densenet:DenseNet"
 
 ARCHITECTURES = {
     architecture.name: architecture
     for architecture in (
-        Architecture("small_cnn", "reca_search.models.small_cnn:SmallCNN"),
+        Architecture("small_cnn", "reca_search.models.vision.small_cnn:SmallCNN"),
         Architecture(
             "resnet", _RESNET, {"depth": Choice(20, (*range(8, 111, 6),)), "width": WIDTH}
         ),
@@ -55,7 +55,7 @@ ARCHITECTURES = {
         Architecture("wrn16_8", _WRN, {}, {"depth": 16, "width": 8.0}),
         Architecture("densenet121", _DENSENET, fixed={"bottleneck": False}),
         Architecture("densenet121_bc", _DENSENET, fixed={"bottleneck": True}),
-        Architecture("mobilenet_v3_small", "reca_search.models.mobilenet:MobileNetV3Small"),
+        Architecture("mobilenet_v3_small", "reca_search.models.vision.mobilenet:MobileNetV3Small"),
     )
 }
 

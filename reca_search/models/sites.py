@@ -6,21 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from reca_search.activations import kernels
 from reca_search.activations.factory import make_activation
-from reca_search.activations.fused import Formula, fused
-from reca_search.activations.launch import kernels_serve
 from reca_search.activations.parametric import ParametricActivation
 from reca_search.activations.reflected import ConcatenatedReLU, ReflectedReLU
 from reca_search.activations.registry import ActivationConfig
+from reca_search.kernels import elementwise
+from reca_search.kernels.fused import Formula, fused
+from reca_search.kernels.launch import kernels_serve
 from reca_search.models.layers import Conv, Linear
 
 _TWO_WAY = ConcatenatedReLU()
-_IDENTITY = Formula(kernels.IDENTITY, torch.clone)
+_IDENTITY = Formula(elementwise.IDENTITY, torch.clone)
 _FORMULAS: dict[type, Formula] = {
-    nn.ReLU: Formula(kernels.RELU, torch.relu),
-    nn.SiLU: Formula(kernels.SWISH, nn.functional.silu),
-    ConcatenatedReLU: Formula(kernels.TWO_WAY, _TWO_WAY.forward),
+    nn.ReLU: Formula(elementwise.RELU, torch.relu),
+    nn.SiLU: Formula(elementwise.SWISH, nn.functional.silu),
+    ConcatenatedReLU: Formula(elementwise.TWO_WAY, _TWO_WAY.forward),
 }
 
 

@@ -1,1 +1,1 @@
-"""The search and the finals, proposed by Optuna and scheduled by Ray Tune."""
+"""The stages of a study: what trains next, what is stopped, and who reaches the finals."""

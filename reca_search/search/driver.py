@@ -10,21 +10,23 @@ from typing import TYPE_CHECKING, Any
 import optuna
 from rich.console import Console
 
-from reca_search.data.prepare import prepare
-from reca_search.data.records import Dataset
+from reca_search.cluster import resources, startup
+from reca_search.cluster.resources import ResourcePlan
+from reca_search.config import code
+from reca_search.config.space import searched
+from reca_search.config.study import Range, Study
 from reca_search.errors import StudyError
-from reca_search.search import cluster, forecast, preflight
-from reca_search.search.agenda import Agenda
+from reca_search.search import forecast, preflight
 from reca_search.search.progress import Progress
 from reca_search.search.sampler import Sampler
-from reca_search.search.storage import Storage
+from reca_search.search.scheduler import Scheduler
 from reca_search.search.trials import Search, carried_over
-from reca_search.study import code, opening, resources
-from reca_search.study.config import Range, Study
-from reca_search.study.folder import StudyFolder
-from reca_search.study.records import DataSummary, Environment, Manifest
-from reca_search.study.resources import Plan
-from reca_search.study.space import searched
+from reca_search.store import resume
+from reca_search.store.folder import StudyFolder
+from reca_search.store.optuna_view import Storage
+from reca_search.store.records import DataSummary, Environment, Manifest
+from reca_search.tasks.images.data.prepare import prepare
+from reca_search.tasks.images.data.records import Dataset
 
 if TYPE_CHECKING:
     from reca_search.analysis.results import Results
@@ -42,7 +44,7 @@ def _quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(level)
 
 
-def _manifest(study: Study, dataset: Dataset, plan: Plan, folder: StudyFolder) -> Manifest:
+def _manifest(study: Study, dataset: Dataset, plan: ResourcePlan, folder: StudyFolder) -> Manifest:
     versions = {"python": platform.python_version()} | {name: version(name) for name in _RECORDED}
     here = Environment(plan.device, plan.parallel, plan.threads, versions)
     earlier = folder.read_manifest().environments if folder.database.exists() else ()
@@ -68,14 +70,14 @@ def _manifest(study: Study, dataset: Dataset, plan: Plan, folder: StudyFolder) -
     )
 
 
-def _work(agenda: Agenda, dataset: Dataset, files: Mapping[str, bytes]) -> None:
-    from reca_search.search.scheduling import work_through
-    from reca_search.search.supplies import Supplies
+def _work(scheduler: Scheduler, dataset: Dataset, files: Mapping[str, bytes]) -> None:
+    from reca_search.cluster.transfer import Supplies
+    from reca_search.cluster.tuner import work_through
 
-    work_through(agenda, Supplies.offer(dataset, files))
+    work_through(scheduler, Supplies.offer(dataset, files))
 
 
-def _train(study: Study, folder: StudyFolder, overwrite: bool, progress: Progress) -> Agenda:
+def _train(study: Study, folder: StudyFolder, overwrite: bool, progress: Progress) -> Scheduler:
     with ExitStack() as stack:
         nodes = stack.enter_context(preflight.nodes_for(study))
         dataset = prepare(study.data, progress.note)
@@ -85,34 +87,36 @@ def _train(study: Study, folder: StudyFolder, overwrite: bool, progress: Progres
         plan = resources.plan(study.resources, nodes, trial_bytes, forecast.most_at_once(study))
         files = code.collect(study)
 
-        stored = [] if overwrite else opening.stored_trials(folder, study, dataset, files)
+        stored = [] if overwrite else resume.stored_trials(folder, study, dataset, files)
         trials = carried_over(study, stored)
         sampler = Sampler(study, trials)
         preflight.require_a_trial_each(study, len(trials), sampler.untried())
         if overwrite:
-            opening.clear(folder)
-        opening.record(folder, study, _manifest(study, dataset, plan, folder), files)
+            resume.clear(folder)
+        resume.record(folder, study, _manifest(study, dataset, plan, folder), files)
         storage = (
             Storage(folder.database) if trials else Storage.create(folder.database, study.name)
         )
         stack.enter_context(closing(storage))
-        agenda = Agenda(Search(study, folder, storage, sampler, trials), folder, plan, progress)
+        scheduler = Scheduler(
+            Search(study, folder, storage, sampler, trials), folder, plan, progress
+        )
 
-        if not agenda.done:
-            resumed = f", resuming after {len(trials) - len(agenda.search.unfinished)} trials"
+        if not scheduler.done:
+            resumed = f", resuming after {len(trials) - len(scheduler.search.unfinished)} trials"
             progress.note(f"{study.name}: {plan}{resumed if trials else ''}")
             with progress.showing():
                 if not study.resources.address:
-                    stack.enter_context(cluster.local(nodes[0]))
-                _work(agenda, dataset, files)
-        return agenda
+                    stack.enter_context(startup.local(nodes[0]))
+                _work(scheduler, dataset, files)
+        return scheduler
 
 
 def _report(folder: StudyFolder, console: Console) -> "Results":
     # Imported only now, so that the first epoch does not wait for matplotlib.
-    from reca_search.analysis.report import write_report
+    from reca_search.analysis.report.terminal import print_summary
+    from reca_search.analysis.report.writing import write_report
     from reca_search.analysis.results import load
-    from reca_search.analysis.terminal import print_summary
 
     results = load(folder.path)
     write_report(results)
@@ -125,19 +129,21 @@ def run_study(study: Study, out: Path | None, overwrite: bool, console: Console)
     progress = Progress(study, console)
     preflight.require_a_trial_each(study)  # before a folder is made or any data is read
     # Absolute, since workers read checkpoints from another working directory.
-    path = (out or opening.default_folder(study)).absolute()
-    with opening.locked(path) as folder, _quiet_optuna():
-        agenda = _train(study, folder, overwrite, progress)
-        trials = agenda.search.trials
+    path = (out or resume.default_folder(study)).absolute()
+    with resume.locked(path) as folder, _quiet_optuna():
+        scheduler = _train(study, folder, overwrite, progress)
+        trials = scheduler.search.trials
         if len(trials) < study.search.trials:
             why = (
-                "The time budget is spent" if agenda.search.out_of_time else "The space is used up"
+                "The time budget is spent"
+                if scheduler.search.out_of_time
+                else "The space is used up"
             )
             progress.note(f"{why} after {len(trials)} of {study.search.trials} trials.")
         results = _report(folder, console)
     if not any(trial.state == "COMPLETE" for trial in trials):
         raise StudyError(f"no trial finished; the last one ended with: {trials[-1].reason}")
-    if agenda.failed_finals:
-        first = next(iter(agenda.failed_finals.values()))
+    if scheduler.failed_finals:
+        first = next(iter(scheduler.failed_finals.values()))
         raise StudyError(f"the finals are not complete: {first}. The same command tries again")
     return results

@@ -7,12 +7,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
+from reca_search.config.space import Contender, contenders, default_value
+from reca_search.config.study import Study, is_fixed
 from reca_search.models.registry import ModelConfig
-from reca_search.search.jobs import Job
-from reca_search.study.config import Study, is_fixed
-from reca_search.study.folder import StudyFolder
-from reca_search.study.records import Finalist, Round, Trial
-from reca_search.study.space import Contender, contenders, usual
+from reca_search.store.folder import StudyFolder
+from reca_search.store.records import Finalist, Round, Trial
+from reca_search.training.jobs import Job
 
 
 def _ranked(contender: Contender, trials: Sequence[Trial]) -> list[Trial]:
@@ -42,7 +42,7 @@ def _baseline_on(model: ModelConfig, baseline: Contender, ranked: list[Trial]) -
     # The recipe's optimizer and defaults can depend on the model.
     searched = {f"training.{name}": value for name, value in asdict(best.config.recipe).items()}
     searched["model"] = next(m.label for m in baseline.study.models if m.name == model.name)
-    config = baseline.draw(lambda name, *rest: searched.get(name, usual(name, *rest)))
+    config = baseline.draw(lambda name, *rest: searched.get(name, default_value(name, *rest)))
     return replace(best, config=replace(config, model=model))
 
 

@@ -1,8 +1,8 @@
 """How much training a study comes to."""
 
+from reca_search.config.space import allot, contenders
+from reca_search.config.study import Study
 from reca_search.search.asha import expected_epochs
-from reca_search.study.config import Study
-from reca_search.study.space import allot, contenders
 
 
 def search_epochs(study: Study) -> dict[str, float]:

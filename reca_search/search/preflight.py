@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-from reca_search.data.records import Dataset
+from reca_search.cluster import startup
+from reca_search.cluster.resources import Node, device_of, this_machine
+from reca_search.config.code import located
+from reca_search.config.space import Contender, contenders, default_value
+from reca_search.config.study import Domain, Range, Study
 from reca_search.errors import InputError
 from reca_search.models.registry import model_label
-from reca_search.search import cluster
 from reca_search.settings import Scalar
-from reca_search.study.code import located
-from reca_search.study.config import Domain, Range, Study
-from reca_search.study.resources import Node, device_of, this_machine
-from reca_search.study.space import Contender, contenders, usual
-from reca_search.training.records import TrialConfig
+from reca_search.tasks.images.data.records import Dataset
+from reca_search.training.records import RunConfig
 
 _LARGEST = ("neuron", "full", "all")
 
@@ -25,10 +25,10 @@ def _largest(model: str, name: str, domain: Domain, default: Scalar) -> Scalar:
         if isinstance(domain, Range):
             return int(domain.high) if domain.integer else domain.high
         return max(domain)
-    return next((each for each in _LARGEST if each in domain), usual(name, domain, default))
+    return next((each for each in _LARGEST if each in domain), default_value(name, domain, default))
 
 
-def largest_configs(contender: Contender) -> Iterator[TrialConfig]:
+def largest_configs(contender: Contender) -> Iterator[RunConfig]:
     """The contender's configuration that needs the most memory, on each model."""
     study = contender.study
     for model in study.models:
@@ -56,7 +56,7 @@ def nodes_for(study: Study) -> Iterator[list[Node]]:
     """The machines that the study would train on, if they have what it asks for."""
     address = study.resources.address
     with (
-        cluster.attached(address) if address else nullcontext([this_machine(study.resources)])
+        startup.attached(address) if address else nullcontext([this_machine(study.resources)])
     ) as nodes:
         device_of(study.resources, nodes)
         yield nodes

@@ -10,12 +10,12 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from reca_search.config.space import allot
+from reca_search.config.study import Study
 from reca_search.search import forecast
-from reca_search.search.agenda import Agenda
-from reca_search.search.jobs import Job, Report
-from reca_search.study.config import Study
-from reca_search.study.records import Trial
-from reca_search.study.space import allot
+from reca_search.search.scheduler import Scheduler
+from reca_search.store.records import Trial
+from reca_search.training.jobs import Job, Report
 
 REDRAW_SECONDS = 0.5
 SILENCE_SECONDS = 60  # the longest wait between plain lines, while epochs keep ending
@@ -35,7 +35,7 @@ def _top1(report: Report) -> str:
 
 
 class Progress:
-    """An agenda's listener."""
+    """a scheduler's listener."""
 
     def __init__(self, study: Study, console: Console) -> None:
         self._study, self._console = study, console
@@ -61,19 +61,21 @@ class Progress:
         self._console.print(Text(text), soft_wrap=True)
         self._shown = time.monotonic()
 
-    def advanced(self, agenda: Agenda) -> None:
-        for running in agenda.running.values():
+    def advanced(self, scheduler: Scheduler) -> None:
+        for running in scheduler.running.values():
             self._time(running.job, running.report)
         if time.monotonic() - self._shown < (REDRAW_SECONDS if self._live else SILENCE_SECONDS):
             return
         if self._live:
-            self._live.update(self._view(agenda), refresh=True)
+            self._live.update(self._view(scheduler), refresh=True)
             self._shown = time.monotonic()
         else:
-            at = [f"{r.job.name} at epoch {len(r.report.history)}" for r in agenda.running.values()]
-            self.note(f"{', '.join(at)} | {self._status(agenda)}")
+            at = [
+                f"{r.job.name} at epoch {len(r.report.history)}" for r in scheduler.running.values()
+            ]
+            self.note(f"{', '.join(at)} | {self._status(scheduler)}")
 
-    def ended(self, agenda: Agenda, job: Job, report: Report) -> None:
+    def ended(self, scheduler: Scheduler, job: Job, report: Report) -> None:
         self._time(job, report)
         if report.outcome == "finished":
             outcome = f"finished, {_top1(report)}" + (" on test" if job.trial is None else "")
@@ -84,31 +86,35 @@ class Progress:
                 report.message if report.outcome == "diverged" else f"failed: {report.message}"
             )
         if self._live and report.outcome in ("finished", "running"):
-            self.advanced(agenda)
+            self.advanced(scheduler)
         else:
-            settings = "" if job.trial is None else _settings(agenda.search.trials[job.trial])
-            parts = (f"{job.name} {outcome}", settings, self._status(agenda))
+            settings = "" if job.trial is None else _settings(scheduler.search.trials[job.trial])
+            parts = (f"{job.name} {outcome}", settings, self._status(scheduler))
             self.note(" | ".join(filter(None, parts)))
 
     def _time(self, job: Job, report: Report) -> None:
         if report.history:
             self._epoch_seconds[job.config.activation.family] = report.history[-1].seconds
 
-    def _seconds_left(self, agenda: Agenda) -> float:
-        search, epochs = agenda.search, self._study.training.epochs
-        pace = sum(self._epoch_seconds.values()) / len(self._epoch_seconds) / agenda.plan.parallel
+    def _seconds_left(self, scheduler: Scheduler) -> float:
+        search, epochs = scheduler.search, self._study.training.epochs
+        pace = (
+            sum(self._epoch_seconds.values()) / len(self._epoch_seconds) / scheduler.plan.parallel
+        )
         searching = pace * search.to_start * self._per_trial
         if budget := self._study.search.time_budget:
             searching = min(searching, max(0, budget - search.seconds))
-        runs = len(search.unfinished) + (len(agenda.finals_left) if agenda.round else self._finals)
-        begun = sum(len(running.report.history) for running in agenda.running.values())
+        runs = len(search.unfinished) + (
+            len(scheduler.finals_left) if scheduler.round else self._finals
+        )
+        begun = sum(len(running.report.history) for running in scheduler.running.values())
         return searching + pace * max(0, runs * epochs - begun)
 
-    def _status(self, agenda: Agenda) -> str:
-        search = agenda.search
-        if agenda.round:
-            total = len(agenda.round.finalists) * len(agenda.round.seeds)
-            parts = [f"finals {total - len(agenda.finals_left)}/{total}"]
+    def _status(self, scheduler: Scheduler) -> str:
+        search = scheduler.search
+        if scheduler.round:
+            total = len(scheduler.round.finalists) * len(scheduler.round.seeds)
+            parts = [f"finals {total - len(scheduler.finals_left)}/{total}"]
         else:
             ended = len(search.trials) - len(search.unfinished)
             parts = [f"trials {ended}/{len(search.trials) + search.to_start}"]
@@ -116,11 +122,11 @@ class Progress:
                 best = max(finished, key=lambda trial: trial.curve[-1])
                 parts.append(f"best {best.value:.2%} (trial {best.number}, {best.contender})")
         if self._epoch_seconds:
-            parts.append(f"about {forecast.duration(self._seconds_left(agenda))} left")
+            parts.append(f"about {forecast.duration(self._seconds_left(scheduler))} left")
         return ", ".join(parts)
 
-    def _view(self, agenda: Agenda) -> Group:
-        trials, epochs = agenda.search.trials, self._study.training.epochs
+    def _view(self, scheduler: Scheduler) -> Group:
+        trials, epochs = scheduler.search.trials, self._study.training.epochs
         table = Table(
             Column("Running", min_width=24),
             Column("Epoch", justify="right", min_width=7),
@@ -128,7 +134,7 @@ class Progress:
             "Settings",
             box=None,
         )
-        for running in agenda.running.values():
+        for running in scheduler.running.values():
             job, report = running.job, running.report
             settings = "" if job.trial is None else _settings(trials[job.trial])
             cells = (job.name, f"{len(report.history)}/{epochs}", _top1(report), settings)
@@ -139,5 +145,5 @@ class Progress:
             for rung in (*self._study.rungs, epochs)
         ]
         rungs = Text(f"Trials that reached {', '.join(reached)}")
-        status = Text(self._status(agenda), style="bold")
-        return Group(status, rungs, *[table] * bool(agenda.running))
+        status = Text(self._status(scheduler), style="bold")
+        return Group(status, rungs, *[table] * bool(scheduler.running))

@@ -9,17 +9,17 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
-from reca_search.search.storage import distribution
+from reca_search.config.space import Contender, contenders, default_value, parameters, searched
+from reca_search.config.study import Domain, Range, Study, is_fixed
 from reca_search.settings import Scalar
-from reca_search.study.config import Domain, Range, Study, is_fixed
-from reca_search.study.records import Trial
-from reca_search.study.space import Contender, contenders, parameters, searched, usual
-from reca_search.training.records import TrialConfig
+from reca_search.store.optuna_view import distribution
+from reca_search.store.records import Trial
+from reca_search.training.records import RunConfig
 
 RANDOM_TRIALS = 10  # of each contender, before TPE has enough to go on
 
 
-def _identity(config: TrialConfig) -> frozenset[tuple[str, Scalar]]:
+def _identity(config: RunConfig) -> frozenset[tuple[str, Scalar]]:
     return frozenset(parameters(config).items())
 
 
@@ -52,7 +52,7 @@ class _Arm:
         domains = self.contender.domains.items()
         self.distributions = {name: distribution([d]) for name, d in domains if not is_fixed(d)}
 
-    def open(self, config: TrialConfig) -> optuna.Trial:
+    def open(self, config: RunConfig) -> optuna.Trial:
         """Enter a configuration as running, which makes TPE look elsewhere meanwhile."""
         params = {k: v for k, v in parameters(config).items() if k in self.distributions}
         self.view.enqueue_trial(params)
@@ -104,7 +104,7 @@ class Sampler:
         """Trial `number`. It depends only on the seed, the number and the trials so far."""
         arm = min(self._open_arms(), key=lambda each: len(each.trials))
         generator = random.Random(f"{self._seed}/{number}")
-        config = self._by_tpe(arm, generator) if arm.trials else arm.contender.draw(usual)
+        config = self._by_tpe(arm, generator) if arm.trials else arm.contender.draw(default_value)
         while _identity(config) in arm.tried:
             config = arm.contender.draw(lambda _, domain, __: _at_random(generator, domain))
         params = {k: v for k, v in parameters(config).items() if k in self._searched}
@@ -112,7 +112,7 @@ class Sampler:
         self._enter(trial)
         return trial
 
-    def _by_tpe(self, arm: _Arm, generator: random.Random) -> TrialConfig:
+    def _by_tpe(self, arm: _Arm, generator: random.Random) -> RunConfig:
         arm.view.sampler = optuna.samplers.TPESampler(
             seed=generator.getrandbits(32), n_startup_trials=RANDOM_TRIALS
         )

@@ -4,14 +4,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from reca_search.config.space import Contender, contenders, parameters, searched
+from reca_search.config.study import Study
 from reca_search.search import asha
-from reca_search.search.jobs import Job, Report
 from reca_search.search.sampler import Sampler
-from reca_search.search.storage import Storage
-from reca_search.study.config import Study
-from reca_search.study.folder import StudyFolder
-from reca_search.study.records import Trial
-from reca_search.study.space import Contender, contenders, parameters, searched
+from reca_search.store.folder import StudyFolder
+from reca_search.store.optuna_view import Storage
+from reca_search.store.records import Trial
+from reca_search.training.jobs import Job, Report
 
 
 def _owner(trial: Trial, current: Sequence[Contender]) -> Contender | None:

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reca_search import plugins
-from reca_search.data.records import Dataset
 from reca_search.errors import InputError
 from reca_search.models.sites import Site
+from reca_search.tasks.images.data.records import Dataset
 from reca_search.training.network import Network, build_network
-from reca_search.training.records import Cost, TrialConfig
+from reca_search.training.records import Cost, RunConfig
+from reca_search.user_code.tracebacks import describe_error
 
 # The backward pass holds a few gradients of the largest tensor's size at once.
 _TRANSIENT = 4
@@ -27,7 +27,7 @@ class Footprint:
     bytes: int
 
 
-def footprint(config: TrialConfig, dataset: Dataset) -> Footprint:
+def footprint(config: RunConfig, dataset: Dataset) -> Footprint:
     """The size of a trial. Raises InputError if it cannot be built or cannot take a step."""
     # Users' code may need real values, so it runs on the CPU, on a few images.
     with torch.device("cpu" if config.has_own_code else "meta"), torch.random.fork_rng(devices=[]):
@@ -37,7 +37,7 @@ def footprint(config: TrialConfig, dataset: Dataset) -> Footprint:
         except Exception as error:
             raise InputError(
                 f"{config.model.name} with {config.activation.family} cannot be trained: "
-                f"{plugins.explained(error)}"
+                f"{describe_error(error)}"
             ) from error
     images_seen = dataset.train_size + config.final * dataset.validation_size
     batch = min(config.recipe.batch_size, images_seen)

@@ -7,11 +7,12 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from reca_search import plugins
-from reca_search.data.records import Dataset
 from reca_search.errors import InputError
 from reca_search.models.build import build_model, count_parameters
 from reca_search.models.own import SIZE_HINT
-from reca_search.training.records import Cost, TrialConfig
+from reca_search.tasks.images.data.records import Dataset
+from reca_search.training.records import Cost, RunConfig
+from reca_search.user_code.tracebacks import describe_error
 
 # The images that a network is tried on. With one, a mix-up of the batch axis would go unseen.
 PROBE = 2
@@ -26,7 +27,7 @@ class Network:
     cost: Cost
 
 
-def build_network(config: TrialConfig, dataset: Dataset) -> Network:
+def build_network(config: RunConfig, dataset: Dataset) -> Network:
     """The network on torch's default device, or the reason why it cannot classify this data."""
     classes = len(dataset.classes)
     model = build_model(config.model, classes, dataset.shape, config.activation, seed=config.seed)
@@ -39,7 +40,7 @@ def build_network(config: TrialConfig, dataset: Dataset) -> Network:
         except Exception as error:
             raise InputError(
                 f"{config.model.name} with {config.activation.family} cannot take images of shape "
-                f"{dataset.shape}: {plugins.explained(error)}. {SIZE_HINT}"
+                f"{dataset.shape}: {describe_error(error)}. {SIZE_HINT}"
             ) from error
         given = tuple(logits.shape) if isinstance(logits, torch.Tensor) else type(logits).__name__
         if given != (PROBE, classes):

@@ -9,7 +9,7 @@ from reca_search.training.recipes import Recipe
 
 
 @dataclass(frozen=True)
-class TrialConfig:
+class RunConfig:
     """One training run.
 
     A search trial trains on the train part and is scored on validation after every epoch. A

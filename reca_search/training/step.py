@@ -12,7 +12,7 @@ from reca_search.activations.registry import configure
 from reca_search.training.allocator import keep_freed_memory
 from reca_search.training.network import Network
 from reca_search.training.recipes import Recipe
-from reca_search.training.records import TrialConfig
+from reca_search.training.records import RunConfig
 
 MOMENTUM = 0.9
 
@@ -24,7 +24,7 @@ class Step:
     graph of the step follows the schedule and works on a restored `state`.
     """
 
-    def __init__(self, network: Network, config: TrialConfig, device: torch.device) -> None:
+    def __init__(self, network: Network, config: RunConfig, device: torch.device) -> None:
         keep_freed_memory()
         recipe = config.recipe
         self.device = device

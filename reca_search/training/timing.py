@@ -4,9 +4,9 @@ import itertools
 import time
 from collections.abc import Callable
 
-from reca_search.data.records import Dataset
-from reca_search.training.records import TrialConfig
-from reca_search.training.scoring import score
+from reca_search.tasks.images.data.records import Dataset
+from reca_search.tasks.images.scoring import score
+from reca_search.training.records import RunConfig
 from reca_search.training.trainer import Trainer
 
 _SECONDS = 0.25  # to spend on each measurement, unless a single call takes longer
@@ -15,7 +15,7 @@ _CPU_FLOPS = 8e9
 _FEWEST_IMAGES = 8
 
 
-def seconds_per_epoch(config: TrialConfig, dataset: Dataset, device: str) -> float:
+def seconds_per_epoch(config: RunConfig, dataset: Dataset, device: str) -> float:
     """The time of one `Trainer.run_epoch` once warm, with torch's present thread count."""
     trainer = Trainer(config, dataset, device)
     recipe, size = config.recipe, config.recipe.batch_size
@@ -27,7 +27,7 @@ def seconds_per_epoch(config: TrialConfig, dataset: Dataset, device: str) -> flo
         for epoch in itertools.count()
     )
     batches = itertools.chain.from_iterable(epochs)
-    step = trainer.fastest_step(next(batches))
+    step = trainer.chosen_step(next(batches))
 
     def train_some() -> int:
         sizes = []

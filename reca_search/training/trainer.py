@@ -12,15 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reca_search.data.batches import Batch, Batches
-from reca_search.data.records import Dataset
 from reca_search.errors import InputError
+from reca_search.tasks.images.batches import Batch, Batches
+from reca_search.tasks.images.data.records import Dataset
+from reca_search.tasks.images.scoring import score
 from reca_search.training import probing
-from reca_search.training.graph import Replay, fastest
+from reca_search.training.cuda.graph import Replay, choose_step
 from reca_search.training.learned import LearnedSite
 from reca_search.training.network import build_network
-from reca_search.training.records import Diverged, Epoch, Score, TrialConfig
-from reca_search.training.scoring import score
+from reca_search.training.records import Diverged, Epoch, RunConfig, Score
 from reca_search.training.step import Step, seeded
 
 # A deep ResNet can start at a loss of hundreds and still learn, but not at this.
@@ -33,7 +33,7 @@ class Trainer:
     """Trains `config` on `dataset`, from the start or from a `checkpoint` of the same run."""
 
     def __init__(
-        self, config: TrialConfig, dataset: Dataset, device: str, checkpoint: bytes | None = None
+        self, config: RunConfig, dataset: Dataset, device: str, checkpoint: bytes | None = None
     ) -> None:
         self.config = config
         self.history: list[Epoch] = []
@@ -42,7 +42,7 @@ class Trainer:
         self.step = Step(network, config, torch.device(device))
         self.training = Batches(dataset, "full" if config.final else "train", device)
         self.scoring = Batches(dataset, "test" if config.final else "validation", device)
-        self._fastest: Step | Replay | None = None
+        self._chosen: Step | Replay | None = None
         self._paths = [probing.spreads(self.step)]
         if checkpoint is not None:
             self._restore(checkpoint)
@@ -58,7 +58,7 @@ class Trainer:
         with seeded(zlib.crc32(f"{self.config.seed}/{number}".encode()), self.step.device):
             train_loss = self._train(number)
             if not self.config.final or number == recipe.epochs:
-                predict = (self._fastest or self.step).predict
+                predict = (self._chosen or self.step).predict
                 scored = score(predict, self.scoring.evaluation(recipe.batch_size))
         if scored and not math.isfinite(scored.loss):
             raise Diverged(f"the outputs were not finite after epoch {number}")
@@ -67,12 +67,12 @@ class Trainer:
         self.history.append(Epoch(number, train_loss, rate, time.perf_counter() - start, scored))
         return self.history[-1]
 
-    def fastest_step(self, batch: Batch) -> Step | Replay:
+    def chosen_step(self, batch: Batch) -> Step | Replay:
         """`step`, or on a GPU its replay for batches like this one."""
         recipe = self.config.recipe
         steps = recipe.epochs * self.training.steps(recipe.batch_size)
-        self._fastest = self._fastest or fastest(self.step, batch, steps)
-        return self._fastest or self.step
+        self._chosen = self._chosen or choose_step(self.step, batch, steps)
+        return self._chosen or self.step
 
     def _train(self, number: int) -> float:
         """Run the epoch's steps, and return the mean loss."""
@@ -84,7 +84,7 @@ class Trainer:
         first = next(batches)
         every = 1 if device.type == "cpu" else GPU_STEPS_PER_CHECK
         losses, sizes = torch.zeros(steps, device=device), []
-        train = self.fastest_step(first)
+        train = self.chosen_step(first)
         for index, (images, labels) in enumerate(itertools.chain([first], batches)):
             progress = (number - 1 + index / steps) / recipe.epochs
             losses[index] = train(images, labels, recipe.learning_rate_at(progress))

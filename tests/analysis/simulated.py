@@ -11,15 +11,15 @@ import safetensors.numpy
 
 from reca_search import files
 from reca_search.activations.registry import ActivationConfig
-from reca_search.analysis.significance import compare
+from reca_search.analysis.stats.comparison import compare
+from reca_search.config.study import Range
 from reca_search.models.registry import ModelConfig
-from reca_search.search.storage import Storage
-from reca_search.study.config import Range
-from reca_search.study.folder import FORMAT, RunFolder, StudyFolder
-from reca_search.study.records import DataSummary, Finalist, Manifest, Round, Run, Trial
+from reca_search.store.folder import FORMAT, RunFolder, StudyFolder
+from reca_search.store.optuna_view import Storage
+from reca_search.store.records import DataSummary, Finalist, Manifest, Round, Run, Trial
 from reca_search.training import learned
 from reca_search.training.recipes import STANDARD
-from reca_search.training.records import Cost, Epoch, Score, TrialConfig
+from reca_search.training.records import Cost, Epoch, RunConfig, Score
 
 DATA = DataSummary("shapes", "0", tuple("abcdefghij"), (1, 8, 8), (0.5,), (0.25,), 900, 100, 10_000)
 COST = Cost(1000, 1000, 50_000)
@@ -30,7 +30,7 @@ PLANTED = ["activation", "reca.beta", "training.learning_rate", "reca.l2"]
 
 
 def config(family="reca", seed=0, model="small_cnn"):
-    return TrialConfig(ActivationConfig(family), ModelConfig(model), STANDARD, seed)
+    return RunConfig(ActivationConfig(family), ModelConfig(model), STANDARD, seed)
 
 
 def trial(number, contender, curve, state="COMPLETE", params=None, **fields):

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reca_search.analysis import formats
-from reca_search.analysis.tables import Column, Table
+from reca_search.analysis.report import formats
+from reca_search.analysis.report.tables import Column, Table
 
 
 def table(name):

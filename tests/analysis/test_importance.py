@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reca_search.analysis.importance import estimate_importance
+from reca_search.analysis.stats.importance import estimate_importance
 from tests.analysis.simulated import LOG_SCALED, PLANTED, planted_study, trial
 
 

@@ -3,10 +3,10 @@ import pytest
 from matplotlib.colors import to_hex
 
 from reca_search.activations.registry import FAMILIES
-from reca_search.analysis.importance import estimate_importance
 from reca_search.analysis.plots import NothingToPlot, Plots, activation, importance
 from reca_search.analysis.plots.canvas import Look
 from reca_search.analysis.results import load
+from reca_search.analysis.stats.importance import estimate_importance
 from reca_search.errors import InputError
 from tests.analysis.simulated import trial, write_study
 

@@ -1,7 +1,7 @@
 import pytest
 
-from reca_search.analysis.pruning import projected_scores
 from reca_search.analysis.results import load
+from reca_search.analysis.stats.pruning import projected_scores
 from tests.analysis.simulated import trial, write_study
 
 

@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 import pytest
 from rich.console import Console
 
-from reca_search.analysis.report import write_report
+from reca_search.analysis.report.terminal import print_summary
+from reca_search.analysis.report.writing import write_report
 from reca_search.analysis.results import load
-from reca_search.analysis.terminal import print_summary
 from reca_search.errors import InputError
 from reca_search.training.recipes import STANDARD
 from tests.analysis.simulated import DATA, sites, trial, write_finals, write_study

@@ -62,7 +62,9 @@ import sys
 import reca_search
 results = reca_search.load(sys.argv[1])
 assert not {"sklearn", "matplotlib", "scipy"} & set(sys.modules), "load is to be quick"
-from reca_search.analysis import export, report, terminal
+from reca_search.analysis.report import writing
+from reca_search.analysis.report import terminal
+from reca_search.analysis import export
 results.summary(), results._repr_html_(), results.plot.learned_functions(), export.export(results)
 assert not {"torch", "ray", "optuna", "matplotlib.pyplot"} & set(sys.modules)
 """

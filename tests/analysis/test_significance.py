@@ -4,7 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from reca_search.analysis.significance import compare, critical_value, dunnett_tail, share_of_look
+from reca_search.analysis.stats.comparison import (
+    compare,
+    critical_value,
+    dunnett_tail,
+    share_of_look,
+)
 from tests.analysis.simulated import false_alarms, power, simulated_finals
 
 STEP = 1e-4

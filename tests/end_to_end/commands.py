@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from reca_search.study.folder import StudyFolder
-from reca_search.study.trials import read_trials
+from reca_search.store.folder import StudyFolder
+from reca_search.store.trials import read_trials
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = [sys.executable, "-m", "reca_search"]

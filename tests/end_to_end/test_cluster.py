@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import reca_search
-from reca_search.search import cluster
-from reca_search.study.folder import StudyFolder
+from reca_search.cluster import startup
+from reca_search.store.folder import StudyFolder
 from tests.end_to_end.commands import PATIENCE, PRIVATE_MOUNTS, ROOT, TINY, needs_mounts, trials_in
 
 STUDY = """
@@ -72,8 +72,8 @@ def test_an_address_with_no_cluster_is_refused(tmp_path):
 
 
 def test_a_ray_that_cannot_be_contained_is_not_started(monkeypatch):
-    with cluster.contained():
+    with startup.contained():
         from ray._private.node import Node
     monkeypatch.delattr(Node, "start_api_server")
-    with pytest.raises(reca_search.StudyError, match="cannot be kept"), cluster.contained():
+    with pytest.raises(reca_search.StudyError, match="cannot be kept"), startup.contained():
         pass

@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 import reca_search
 from reca_search.cli import app
-from reca_search.data.prepare import prepare
-from reca_search.study.folder import StudyFolder
-from reca_search.study.opening import stored_trials
-from reca_search.study.reading import read_study
+from reca_search.config.reading import read_study
+from reca_search.store.folder import StudyFolder
+from reca_search.store.resume import stored_trials
+from reca_search.tasks.images.data.prepare import prepare
 from tests.end_to_end.commands import ROOT, TINY, command, trials_in
 
 STORED = sorted((ROOT / "tests/stored").iterdir())

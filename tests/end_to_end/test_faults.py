@@ -2,7 +2,7 @@
 
 import pytest
 
-from reca_search.study.folder import StudyFolder
+from reca_search.store.folder import StudyFolder
 from tests.end_to_end.commands import PRIVATE_MOUNTS, TINY, command, needs_mounts, trials_in
 
 FAULTY = """

@@ -95,8 +95,8 @@ def test_the_exported_winner_has_its_recorded_test_accuracy_in_a_fresh_process(f
     command("export", folder, "--out", tmp_path / "winner.safetensors")
     program = """
 import json, numpy, safetensors, torch, reca_search
-from reca_search.data.prepare import prepare
-from reca_search.data.records import IMAGES_FILE, LABELS_FILE, DataConfig
+from reca_search.tasks.images.data.prepare import prepare
+from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, DataConfig
 data = prepare(DataConfig("digits"))
 images = numpy.fromfile(data.folder / IMAGES_FILE, "uint8").reshape(-1, 1, 8, 8)[-data.test_size:]
 labels = numpy.load(data.folder / LABELS_FILE)[-data.test_size:]

@@ -12,8 +12,8 @@ from pathlib import Path
 from unittest import mock
 
 import reca_search
-from reca_search.search import cluster, worker
-from reca_search.study.trials import read_trials
+from reca_search.cluster import startup, worker
+from reca_search.store.trials import read_trials
 
 CLONE_NEWNS = 0x20000
 
@@ -49,10 +49,10 @@ def remove_when_busy(nodes, node):
     nodes.remove_node(node, allow_graceful=False)
 
 
-with cluster.contained():
+with startup.contained():
     from ray.cluster_utils import Cluster
 
-    from reca_search.search import scheduling
+    from reca_search.cluster import tuner
 
     nodes = Cluster(enable_token_auth=False)
     quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
@@ -72,7 +72,7 @@ with cluster.contained():
             threading.Thread(target=remove_when_busy, args=(nodes, added[1]), daemon=True).start()
             reca_search.run("tiny.yaml", out, overrides)
         else:
-            with mock.patch.object(scheduling, "Order", lambda *a: on_the_cpu(worker.Order, *a)):
+            with mock.patch.object(tuner, "Order", lambda *a: on_the_cpu(worker.Order, *a)):
                 reca_search.run("tiny.yaml", out, overrides)
     finally:
         nodes.shutdown()

@@ -5,15 +5,15 @@ from contextlib import closing
 
 import optuna
 
-from reca_search.search.agenda import Agenda
-from reca_search.search.jobs import Report
+from reca_search.cluster.resources import ResourcePlan
+from reca_search.config.reading import read_study
 from reca_search.search.sampler import Sampler
-from reca_search.search.storage import Storage
+from reca_search.search.scheduler import Scheduler
 from reca_search.search.trials import Search, carried_over
-from reca_search.study.folder import StudyFolder
-from reca_search.study.reading import read_study
-from reca_search.study.resources import Plan
-from reca_search.study.trials import read_trials
+from reca_search.store.folder import StudyFolder
+from reca_search.store.optuna_view import Storage
+from reca_search.store.trials import read_trials
+from reca_search.training.jobs import Report
 from reca_search.training.records import Cost, Epoch, Score
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -49,10 +49,10 @@ class Simulation:
     def note(self, text):
         self.notes.append(text)
 
-    def advanced(self, agenda):
+    def advanced(self, scheduler):
         pass
 
-    def ended(self, agenda, job, report):
+    def ended(self, scheduler, job, report):
         pass
 
     @property
@@ -66,14 +66,14 @@ class Simulation:
         database = self.folder.database
         with closing(Storage(database) if trials else Storage.create(database, "s")) as storage:
             search = Search(study, self.folder, storage, Sampler(study, trials), trials)
-            self.agenda = Agenda(search, self.folder, plan or Plan("cpu", 1, 1), self)
+            self.scheduler = Scheduler(search, self.folder, plan or ResourcePlan("cpu", 1, 1), self)
             done = {}
-            while not self.agenda.done:
-                while job := self.agenda.start():
+            while not self.scheduler.done:
+                while job := self.scheduler.start():
                     self.started.append(job)
                     saved = job.folder.checkpoint
                     done[job.folder] = int(saved.read_text()) if saved.exists() else 0
-                for running in list(self.agenda.running.values()):
+                for running in list(self.scheduler.running.values()):
                     if self.epochs >= kill_after:
                         raise Killed
                     self.epochs += 1
@@ -84,9 +84,9 @@ class Simulation:
     def _epoch(self, job, number, score):
         outcome = score(job.config, number)
         if outcome == "death":
-            return self.agenda.lost(job, "its worker died")
+            return self.scheduler.lost(job, "its worker died")
         if isinstance(outcome, str):
-            return self.agenda.goes_on(job, Report(outcome, (), None, "here", f"{outcome}!"))
+            return self.scheduler.goes_on(job, Report(outcome, (), None, "here", f"{outcome}!"))
         history = tuple(
             Epoch(n, 1.0, 0.1, 1.0, Score(1.0, peak_at_beta_one(job.config, n), 1.0))
             for n in range(1, number)
@@ -106,4 +106,4 @@ class Simulation:
             kept,
             kept,
         )
-        return self.agenda.goes_on(job, report)
+        return self.scheduler.goes_on(job, report)

@@ -3,7 +3,7 @@ from contextlib import suppress
 import pytest
 
 from reca_search import StudyError
-from reca_search.study.resources import Plan
+from reca_search.cluster.resources import ResourcePlan
 from tests.search.simulation import Killed, peak_at_beta_one
 
 
@@ -35,21 +35,23 @@ def test_the_same_error_stops_the_study_and_the_next_run_mends_it(simulation):
 
 def test_fewer_trials_share_a_card_that_runs_out_of_memory(simulation):
     def score(config, epoch):
-        crowded = simulation.agenda.running and any(
+        crowded = simulation.scheduler.running and any(
             each.plan.per_card > 2 and each.job.config == config
-            for each in simulation.agenda.running.values()
+            for each in simulation.scheduler.running.values()
         )
         return "out of memory" if crowded else peak_at_beta_one(config, epoch)
 
-    trials = simulation.run(score=score, plan=Plan("cuda", 8, 1, per_card=4))
-    assert simulation.agenda.plan == Plan("cuda", 4, 1, per_card=2)
+    trials = simulation.run(score=score, plan=ResourcePlan("cuda", 8, 1, per_card=4))
+    assert simulation.scheduler.plan == ResourcePlan("cuda", 4, 1, per_card=2)
     assert {trial.state for trial in trials} == {"COMPLETE", "PRUNED"}
 
 
 def test_a_trial_too_large_for_a_whole_card_fails_and_leaves_the_finals_open(simulation):
     overrides = {"finals.seeds": 1}
-    trials = simulation.run(overrides, failing("relu", "out of memory"), Plan("cuda", 2, 1, 2))
-    assert (trials[0].state, len(simulation.agenda.failed_finals)) == ("FAIL", 1)
+    trials = simulation.run(
+        overrides, failing("relu", "out of memory"), ResourcePlan("cuda", 2, 1, 2)
+    )
+    assert (trials[0].state, len(simulation.scheduler.failed_finals)) == ("FAIL", 1)
     assert len(simulation.folder.missing(simulation.folder.read_rounds()[-1])) == 1
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from reca_search.study.resources import Plan
+from reca_search.cluster.resources import ResourcePlan
 from tests.search.simulation import Killed, peak_at_beta_one
 
 
@@ -9,7 +9,7 @@ def finals_started(simulation):
 
 
 def test_each_familys_best_and_every_baseline_run_on_the_same_fresh_seeds(simulation):
-    trials = simulation.run(plan=Plan("cpu", 3, 1))
+    trials = simulation.run(plan=ResourcePlan("cpu", 3, 1))
     (finals,) = simulation.folder.read_rounds()
     by_name = {finalist.name: finalist for finalist in finals.finalists}
     assert list(by_name) == ["relu", "prelu (neuron)", "reca", "rrelu"]

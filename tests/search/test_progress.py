@@ -2,8 +2,8 @@ import io
 
 from rich.console import Console
 
+from reca_search.config.reading import read_study
 from reca_search.search.progress import Progress
-from reca_search.study.reading import read_study
 
 
 def shown(simulation, monkeypatch, terminal):

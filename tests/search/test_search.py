@@ -6,12 +6,12 @@ from statistics import mean
 import optuna
 import pytest
 
+from reca_search.cluster.resources import ResourcePlan
+from reca_search.config.reading import read_study
+from reca_search.config.space import allot
 from reca_search.search import asha
 from reca_search.search.sampler import Sampler
-from reca_search.search.storage import Storage, connect
-from reca_search.study.reading import read_study
-from reca_search.study.resources import Plan
-from reca_search.study.space import allot
+from reca_search.store.optuna_view import Storage, connect
 from tests.search.simulation import Killed, Simulation, peak_at_beta_one
 
 NO_FINALS = {"finals.seeds": 0}
@@ -26,7 +26,7 @@ def outline(trials):
 
 
 def test_baselines_go_first_and_no_family_is_starved_or_repeated(simulation):
-    trials = simulation.run(NO_FINALS, plan=Plan("cpu", 3, 1))
+    trials = simulation.run(NO_FINALS, plan=ResourcePlan("cpu", 3, 1))
     assert [t.contender for t in trials[:4]] == ["relu", "prelu (neuron)", "reca", "rrelu"]
     shares = {"relu": 1, "prelu (neuron)": 1, "rrelu": 2, "reca": 8}
     assert Counter(t.contender for t in trials) == shares == allot(read_study(simulation.file))
@@ -34,7 +34,7 @@ def test_baselines_go_first_and_no_family_is_starved_or_repeated(simulation):
 
 
 def test_baselines_and_each_familys_first_trials_are_never_pruned(simulation):
-    trials = simulation.run(NO_FINALS, plan=Plan("cpu", 8, 1))
+    trials = simulation.run(NO_FINALS, plan=ResourcePlan("cpu", 8, 1))
     paper = {"alpha": 0.5, "beta": 0.05, "delta": 0.05, "granularity": "channel", "l2": 1e-7}
     assert trials[2].config.activation.settings.items() >= paper.items()
     assert [t.state for t in trials[:4]] == ["COMPLETE"] * 4
@@ -198,7 +198,7 @@ def test_out_of_time_each_contender_still_gets_a_trial_and_the_finals(simulation
 
 
 def test_only_each_contenders_best_trial_keeps_its_weights(simulation):
-    trials = simulation.run({"search.trials": 30} | NO_FINALS, plan=Plan("cpu", 4, 1))
+    trials = simulation.run({"search.trials": 30} | NO_FINALS, plan=ResourcePlan("cpu", 4, 1))
     finished = sorted((t for t in trials if t.value), key=lambda t: (t.value, -t.number))
     best = {t.contender: t.number for t in finished}
     assert len(finished) > len(best)

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from reca_search.activations.registry import configure
-from reca_search.data.prepare import prepare
-from reca_search.data.records import DataConfig
 from reca_search.models.registry import ModelConfig
+from reca_search.tasks.images.data.prepare import prepare
+from reca_search.tasks.images.data.records import DataConfig
 from reca_search.training.recipes import STANDARD
-from reca_search.training.records import TrialConfig
+from reca_search.training.records import RunConfig
 
 OWN = """
 import torch
@@ -65,7 +65,7 @@ def own(tmp_path):
 @pytest.fixture(scope="session")
 def trial():
     def trial(activation="reca", model="small_cnn", seed=0, final=False, **recipe):
-        return TrialConfig(
+        return RunConfig(
             configure(activation) if isinstance(activation, str) else activation,
             ModelConfig(model) if isinstance(model, str) else model,
             replace(STANDARD, **{"epochs": 3, "batch_size": 32, **recipe}),

@@ -4,10 +4,11 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from reca_search.activations.launch import without_kernels
 from reca_search.activations.registry import configure
+from reca_search.kernels.launch import without_kernels
 from reca_search.models.registry import ModelConfig
-from reca_search.training import graph, trainer
+from reca_search.training import trainer
+from reca_search.training.cuda import graph
 from reca_search.training.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("error:training without")
@@ -58,7 +59,7 @@ def assert_trains_like_the_eager_step(config, dataset, device):
     fast, eager = (run(config, dataset, device) for run in (trained, eagerly))
     assert (weights(fast) - weights(eager)).norm() < 0.1 * (weights(eager) - start).norm()
     assert fast.history[-1].score.loss == pytest.approx(eager.history[-1].score.loss, rel=0.05)
-    return fast._fastest
+    return fast._chosen
 
 
 def test_trials_of_one_structure_compile_once_yet_follow_their_own_numbers(trial, digits, device):
@@ -103,7 +104,7 @@ def test_the_check_and_the_last_batch_keep_little_more_with_reca_than_with_relu(
     def kept(activation):
         run = Trainer(trial(activation, precision="float32"), digits, device)
         images, labels = next(run.training.training(64, 0, 0, augment=False))
-        replay, check = kept_by(lambda: run.fastest_step((images, labels)))
+        replay, check = kept_by(lambda: run.chosen_step((images, labels)))
         return check, kept_by(lambda: replay(images[1:], labels[1:], 0.1))[1]
 
     assert all(ours < 1.6 * relus for ours, relus in zip(kept("reca"), kept("relu"), strict=True))
@@ -122,7 +123,7 @@ def test_a_model_that_draws_on_the_host_is_not_replayed(trial, digits, device, t
     model = ModelConfig(f"{tmp_path}/fickle.py:Net", {"source": source})
     with pytest.warns(UserWarning, match="random numbers that a graph would repeat"):
         run = trained(trial("relu", model), digits, device)
-    assert run._fastest is run.step
+    assert run._chosen is run.step
 
 
 def failing(*_, **__):
@@ -140,7 +141,7 @@ def test_a_failed_compilation_falls_back_with_one_warning(
     with pytest.warns(UserWarning, match=f"without the compiled step.*{why}") as warned:
         run = trained(trial(), digits, device)
     assert sum("training without" in str(each.message) for each in warned) == 1
-    assert not run._fastest.compiled
+    assert not run._chosen.compiled
     assert run.history[-1].train_loss < run.history[0].train_loss
 
 
@@ -161,7 +162,7 @@ def test_a_dozen_differing_trials_all_replay_and_memory_does_not_climb(trial, di
     for index in range(12):
         model = ModelConfig("mobilenet_v3_small" if index == 0 else "small_cnn")
         run = trained(trial(configure("elu", alpha=index + 1), model, epochs=1), digits, "cuda")
-        assert type(run._fastest) is graph.Replay
+        assert type(run._chosen) is graph.Replay
         del run
         memory.append(torch.cuda.memory_allocated())
     assert memory[-1] < 1.2 * max(memory[:3])
@@ -171,7 +172,7 @@ def test_a_dozen_differing_trials_all_replay_and_memory_does_not_climb(trial, di
 def test_replayed_steps_never_make_the_host_wait(trial, digits):
     run = Trainer(trial(), digits, "cuda")
     batch = next(run.training.training(32, 0, 0, augment=True))
-    train = run.fastest_step(batch)
+    train = run.chosen_step(batch)
     torch.cuda.set_sync_debug_mode("error")
     try:
         first = train(*batch, 0.05).clone()

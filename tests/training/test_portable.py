@@ -8,7 +8,7 @@ from PIL import Image
 
 from reca_search.activations.registry import configure
 from reca_search.errors import InputError
-from reca_search.training.portable import load_model
+from reca_search.tasks.images.classifier import load_model
 from reca_search.training.trainer import Trainer
 
 

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from reca_search.activations.registry import configure
-from reca_search.data.prepare import prepare
-from reca_search.data.records import DataConfig
 from reca_search.errors import InputError
 from reca_search.models.registry import ModelConfig
+from reca_search.tasks.images.data.prepare import prepare
+from reca_search.tasks.images.data.records import DataConfig
 from reca_search.training import learned
 from reca_search.training.records import Diverged
 from reca_search.training.step import Step

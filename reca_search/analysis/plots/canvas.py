@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from reca_search.errors import InputError
-from reca_search.study.records import Manifest
+from reca_search.store.records import Manifest
 
 WIDTH = 9.0
 LEGEND_WIDTH = 125

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from reca_search.analysis.importance import Importance, is_numeric, least_positive
 from reca_search.analysis.plots.canvas import INK, Chart, Look, NothingToPlot, legend, panels, plain
 from reca_search.analysis.plots.search import scatter
+from reca_search.analysis.stats.importance import Importance, is_numeric, least_positive
 
 
 def shares(importance: Importance, looks: Mapping[str, Look]) -> Chart:

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from reca_search.analysis.learned import MEDIAN, Learned
 from reca_search.analysis.plots.canvas import Chart, Look, NothingToPlot, counted, panels, plain
-from reca_search.analysis.tables import symbol
+from reca_search.analysis.report.tables import symbol
 from reca_search.training.learned import QUANTILES
 
 

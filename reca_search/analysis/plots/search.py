@@ -20,7 +20,7 @@ from reca_search.analysis.plots.canvas import (
     plain,
 )
 from reca_search.analysis.ranking import pareto_front
-from reca_search.study.records import Manifest, Run, Trial
+from reca_search.store.records import Manifest, Run, Trial
 
 TOP1 = "Validation top-1 (%)"
 COST_LABELS = {

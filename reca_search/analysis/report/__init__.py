@@ -1,0 +1,1 @@
+"""What people read: tables, the terminal's summary, the HTML page and the dashboard."""

@@ -1,0 +1,33 @@
+"""The report as one HTML page, and its first part for a notebook."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+
+import jinja2
+
+from reca_search.analysis.report import tables
+from reca_search.analysis.results import Results
+from reca_search.analysis.verdict import sentence
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("reca_search.analysis.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals.update(tables=tables, sentence=sentence)
+
+
+def overview(results: Results) -> str:
+    """The verdict and the rankings, without styles of their own."""
+    return _TEMPLATES.get_template("overview.html").render(results=results)
+
+
+def report(results: Results, svgs: Mapping[str, bytes], stems: Mapping[str, str]) -> str:
+    """The whole report. `stems` is how the names of each family's figures begin."""
+    images = {
+        name: f"data:image/svg+xml;base64,{b64encode(svg).decode()}" for name, svg in svgs.items()
+    }
+    template = _TEMPLATES.get_template("report.html")
+    return template.render(results=results, images=images, stems=stems)

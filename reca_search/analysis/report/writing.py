@@ -1,0 +1,90 @@
+"""Writes a study's summary, tables, figures and report into its folder."""
+
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from io import BytesIO
+
+import matplotlib
+import pandas as pd
+
+from reca_search import files
+from reca_search.analysis.plots.canvas import Chart, NothingToPlot
+from reca_search.analysis.report import formats, page, tables
+from reca_search.analysis.results import Results
+from reca_search.settings import Choice
+
+FIGURE_FORMAT = Choice("pdf", ("pdf", "svg"))
+
+
+def _write_tables(results: Results) -> None:
+    folder = results.folder.path / "tables"
+    frames: dict[str, pd.DataFrame] = {
+        "verdict": results.verdict.table(),
+        "finals": results.final_ranking(),
+        "final_scores": results.finals.scores(),
+        "best_per_family": results.best_per_family(),
+        "ranking": results.ranking(),
+        "trials": results.trials,
+        "importance": results.importance(),
+        "learned_parameters": results.learned_parameters(),
+        "pruning_audit": results.pruning_audit(),
+    }
+    for name, frame in frames.items():
+        files.write(folder / f"{name}.csv", formats.csv(frame))
+    for build in (tables.verdict, tables.finals, tables.best_per_family, tables.best_trials):
+        table = build(results)
+        files.write(folder / f"{build.__name__}.md", formats.markdown(table))
+        files.write(folder / f"{build.__name__}.tex", formats.latex(table))
+
+
+def _stems(results: Results) -> dict[str, str]:
+    """For each family that learns, a name that is safe in a path and that no other has."""
+    stems: dict[str, str] = {}
+    for family, network in results.learned.items():
+        if network.names:
+            stem = "_".join(["learned", *re.findall(r"[a-z0-9]+", family.lower())])[:60]
+            stems[family] = f"{stem}_{len(stems)}" if stem in stems.values() else stem
+    return stems
+
+
+def _charts(results: Results, stems: Mapping[str, str]) -> Iterator[tuple[str, Chart]]:
+    plot = results.plot
+    names = ("finals", "importance", "effects", "curves", "history", "pareto", "pruning")
+    drawers: dict[str, Callable[[], Chart]] = {name: getattr(plot, name) for name in names}
+    for family, stem in stems.items():
+        for kind in ("distributions", "paths", "maps", "functions"):
+            drawers[f"{stem}_{kind}"] = partial(getattr(plot, f"learned_{kind}"), family)
+    for name, draw in drawers.items():
+        with suppress(NothingToPlot):
+            yield name, draw()
+
+
+def _image(chart: Chart, kind: str) -> bytes:
+    image = BytesIO()
+    # As text, an SVG's labels are drawn by the browser, which has fonts for every script.
+    # Journals refuse a PDF with matplotlib's default, Type 3 fonts.
+    fonts = matplotlib.rc_context({"svg.fonttype": "none", "pdf.fonttype": 42})
+    with fonts, warnings.catch_warnings():
+        if kind == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        chart.savefig(image, format=kind, dpi=150)
+    return image.getvalue()
+
+
+def write_report(results: Results, figures: str | None = None) -> None:
+    """Write `summary.json`, `report.html` and `tables/`; with "pdf" or "svg", `figures/` too."""
+    kind = None if figures is None else str(FIGURE_FORMAT.check(figures))
+    folder = results.folder
+    files.write(folder.summary, json.dumps(results.summary(), indent=1, allow_nan=False) + "\n")
+    _write_tables(results)
+    stems = _stems(results)
+    svgs = {}
+    for name, chart in _charts(results, stems):
+        svgs[name] = _image(chart, "svg")
+        if kind:
+            files.write(folder.path / "figures" / f"{name}.{kind}", _image(chart, kind))
+    files.write(folder.report, page.report(results, svgs, stems))

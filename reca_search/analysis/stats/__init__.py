@@ -1,0 +1,1 @@
+"""The statistical methods: the test, parameter importance and the pruning audit."""

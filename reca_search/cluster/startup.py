@@ -1,0 +1,118 @@
+"""The one place where Ray is started or attached to.
+
+By default Ray listens on the machine's outward address, and starts a process that asks cloud
+metadata addresses who hosts it, even with usage statistics and the dashboard off.
+"""
+
+import ipaddress
+import logging
+import os
+import secrets
+import socket
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+from reca_search.cluster.resources import Node
+from reca_search.cluster.watchdog import watched_folder
+from reca_search.errors import InputError, StudyError
+from reca_search.signals import uninterrupted
+
+_OUTWARD = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+_NO_HANDLER = "RAY_DISABLE_FAILURE_SIGNAL_HANDLER"
+_CONNECT_SECONDS = 5
+
+
+@contextmanager
+def contained(loopback: bool = True) -> Iterator[Any]:
+    """Yield the `ray` module, set so that whatever it starts stays on this machine.
+
+    Without `loopback`, the driver may name itself by its outward address, as a cluster needs.
+    """
+    environment = {"RAY_USAGE_STATS_ENABLED": "0", _OUTWARD: "0" if loopback else "1"}
+    with mock.patch.dict(os.environ, environment):
+        import ray
+        from ray._private import node, ray_constants
+
+        if not hasattr(node.Node, "start_api_server"):
+            raise StudyError(
+                f"Ray {ray.__version__} cannot be kept from contacting other hosts; "
+                "install the version of Ray that reca-search requires"
+            )
+        with (
+            mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+            # Ray read the variable when it was first imported, which may have been earlier.
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", not loopback),
+        ):
+            yield ray
+
+
+@contextmanager
+def _session(ray: Any, **options: Any) -> Iterator[None]:
+    if ray.is_initialized():
+        raise InputError("Ray is already running in this process; call ray.shutdown() first")
+    logger = logging.getLogger("ray")
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.callback(logger.setLevel, logger.level)
+        # Ray prints its own account of a worker's death, whatever `log_to_driver` says.
+        stack.enter_context(mock.patch("ray._private.worker._worker_logs_enabled", False))
+        # Ray would put two handlers for SIGTERM before the program's own: one exits, one aborts.
+        stack.enter_context(mock.patch.object(ray._private.ray_constants, _NO_HANDLER, True))
+        stack.enter_context(mock.patch.dict(os.environ, {_NO_HANDLER: "1"}))
+        stack.enter_context(mock.patch("ray._private.utils.set_sigterm_handler"))
+        # A half-connected Ray aborts the process.
+        stack.callback(uninterrupted()(ray.shutdown))
+        uninterrupted()(ray.init)(logging_level=logging.CRITICAL, log_to_driver=False, **options)
+        yield
+
+
+@contextmanager
+def local(machine: Node) -> Iterator[None]:
+    """Run a private Ray on this machine for the length of the block."""
+    # Other users of this machine can reach loopback too, and whoever reaches Ray can run code.
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with contained() as ray, ExitStack() as stack:
+        from ray._private.authentication_test_utils import reset_auth_token_state
+
+        stack.callback(reset_auth_token_state)
+        stack.enter_context(mock.patch.dict(os.environ, token))
+        reset_auth_token_state()
+        # Nothing here scales up or forwards logs, and these would delay the first epoch.
+        for unused in ("start_monitor", "start_log_monitor"):
+            stack.enter_context(mock.patch(f"ray._private.node.Node.{unused}"))
+        with _session(
+            ray,
+            address="local",
+            num_cpus=machine.cores,
+            num_gpus=machine.gpus,
+            include_dashboard=False,
+            object_store_memory=min(machine.memory // 10, 2**31),
+            _temp_dir=stack.enter_context(watched_folder()),
+        ):
+            yield
+
+
+def _reach(address: str) -> bool:
+    """Fail at once where Ray would retry for minutes, and say whether the head is on loopback."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if "/" in address or not parts.port:
+            raise ValueError("expected host:port, as given to the cluster's other nodes")
+        with socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS) as head:
+            return ipaddress.ip_address(head.getpeername()[0]).is_loopback
+    except (OSError, ValueError) as error:
+        raise InputError(f"resources.address: no Ray cluster at {address}: {error}") from None
+
+
+@contextmanager
+def attached(address: str) -> Iterator[list[Node]]:
+    """Join a cluster that the user runs, for the length of the block, and yield its nodes."""
+    with contained(loopback=_reach(address)) as ray, _session(ray, address=address):
+        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        yield [
+            Node(*(int(each.get(key, 0)) for key in ("CPU", "GPU", "memory"))) for each in offers
+        ]

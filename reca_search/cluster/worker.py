@@ -1,0 +1,63 @@
+"""Trains jobs in a Ray actor, one epoch for each call from Tune."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import ray
+from ray import tune
+
+from reca_search.cluster.resources import ResourcePlan
+from reca_search.cluster.transfer import Supplies
+from reca_search.training.execution import Execution
+from reca_search.training.jobs import Job, Report
+
+
+@dataclass(frozen=True)
+class Order:
+    """A job, and what it may use."""
+
+    job: Job
+    plan: ResourcePlan
+    checkpoint_seconds: float
+
+
+class Envelope:
+    """Carries a report. Tune keeps every trial's last result, so the driver empties this."""
+
+    def __init__(self, report: Report) -> None:
+        self._content = [report]
+
+    def take(self) -> Report:
+        return self._content.pop()
+
+
+class Worker(tune.Trainable):
+    """Reports a job's error instead of raising it, so that the warm actor lives on."""
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        plan = config["order"].plan
+        return tune.PlacementGroupFactory([{"CPU": plan.threads, "GPU": plan.gpu_share}])
+
+    def setup(self, config: dict[str, Any], supplies: Supplies) -> None:  # type: ignore[override]
+        self._supplies = supplies
+        context = ray.get_runtime_context()
+        cards = [f"GPU {card}" for card in context.get_accelerator_ids()["GPU"]]
+        self._place = ", ".join([f"node {context.get_node_id()[:8]}", *cards])
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        order: Order = new_config["order"]
+        self._execution = Execution(
+            order.job,
+            partial(self._supplies.fetch, order.job),
+            order.plan.device,
+            order.plan.threads,
+            order.checkpoint_seconds,
+            self._place,
+        )
+        return True
+
+    def step(self) -> dict[str, Any]:
+        return {"envelope": Envelope(self._execution.advance())}

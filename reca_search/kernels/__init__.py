@@ -1,0 +1,1 @@
+"""The CPU's kernels: fused norm and activation, and Winograd's convolution."""

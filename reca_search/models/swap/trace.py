@@ -1,0 +1,229 @@
+"""Runs a model on an example, and records each activation that it calls and from where."""
+
+import inspect
+import linecache
+import random
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from itertools import islice
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from reca_search.errors import InputError
+from reca_search.models.swap.kinds import RECTIFYING_FUNCTIONS, Kind
+from reca_search.user_code.tracebacks import describe_error
+
+Example = Tensor | tuple[Any, ...] | Mapping[str, Any]
+Method = tuple[str, str]  # a module's name in the model, and one of its methods
+Position = tuple[CodeType, tuple[int | None, ...]]
+
+# The operations that show a squeeze-and-excite: Pool, Linear or Conv, Activation, Gate, Multiply.
+_LETTERS = {
+    "P": r"mean|(adaptive_)?avg_pool\dd",
+    "L": "linear",
+    "C": r"conv(_transpose)?\dd",
+    "G": "(hard)?sigmoid",
+    "M": "i?r?mul",
+}
+_SQUEEZE_AND_EXCITE = re.compile("(?<=P[LC])A(?=[LC]GM)")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One run of a method, and the way from it down to an activation."""
+
+    method: Method
+    run: int
+    way: tuple[Position, ...]
+
+
+@dataclass
+class Call:
+    """One call of an activation."""
+
+    slot: str  # the module's name, or "" for a function
+    shape: tuple[int, ...]
+    device: torch.device
+    dtype: torch.dtype
+    after_linear: bool
+    scopes: list[Scope]  # innermost first
+    in_gate: bool = False
+    write_back: bool = False  # it works in place, and the model goes on to read its input
+
+
+@dataclass
+class Trace:
+    """What one run of the example showed."""
+
+    calls: list[Call] = field(default_factory=list)
+    branching: set[Method] = field(default_factory=set)  # those that test a tensor's value
+
+
+def run_example(model: nn.Module, example: Example, training: bool) -> Any:
+    """The model's output in one mode. The example and random generators stay as they are."""
+    model.train(training)
+    for module in model.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.eval()  # the example may be a single image
+    example = tree_map_only(Tensor, torch.clone, example)
+    with torch.no_grad(), _random_state_kept(model):
+        if isinstance(example, Mapping):
+            return model(**example)
+        return model(*example) if isinstance(example, tuple) else model(example)
+
+
+@contextmanager
+def _random_state_kept(model: nn.Module) -> Iterator[None]:
+    state = random.getstate()
+    try:
+        with torch.random.fork_rng({p.device.index for p in model.parameters() if p.is_cuda}):
+            yield
+    finally:
+        random.setstate(state)
+
+
+def trace(model: nn.Module, kinds: Mapping[str, Kind], example: Example, training: bool) -> Trace:
+    """Record one run. `kinds` names the modules that are rectifiers or gates as a whole."""
+    recorder = _Recorder(model)
+    hooks = []
+    for name, kind in kinds.items():
+        module = model.get_submodule(name)
+        hooks.append(module.register_forward_pre_hook(recorder.enter))
+        hooks.append(
+            module.register_forward_hook(partial(recorder.leave, name, kind), with_kwargs=True)
+        )
+    try:
+        with recorder:
+            output = run_example(model, example, training)
+    except Exception as error:
+        raise InputError(
+            f"the model fails on the example in {'training' if training else 'evaluation'} mode: "
+            f"{describe_error(error)}"
+        ) from error
+    for hook in hooks:
+        hook.remove()
+    recorder.runs.clear()  # the frames hold every tensor of the run, in a cycle
+    recorder.note_reads(output)
+    for found in _SQUEEZE_AND_EXCITE.finditer(recorder.letters):
+        recorder.trace.calls[recorder.letters.count("A", 0, found.start())].in_gate = True
+    return recorder.trace
+
+
+def methods_of(module: nn.Module) -> dict[CodeType, str]:
+    """The methods that a module's class adds, by their code."""
+    kind: Any = type(module)
+    return _methods(kind)
+
+
+@lru_cache
+def _methods(kind: Any) -> dict[CodeType, str]:
+    members: list[tuple[str, Any]] = inspect.getmembers_static(kind, inspect.isfunction)
+    own = [(name, function) for name, function in members if not hasattr(nn.Module, name)]
+    return {
+        inspect.unwrap(function).__code__: name
+        for name, function in [*own, ("forward", kind.forward)]
+        if not name.startswith("__") and hasattr(inspect.unwrap(function), "__code__")
+    }
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self, model: nn.Module) -> None:
+        self.trace = Trace()
+        self.letters = ""
+        self.runs: dict[FrameType, int] = {}
+        self._names = {id(module): name for name, module in model.named_modules()}
+        self._depth = 0  # inside an activation module, whose own operations are not the model's
+        self._overwritten: dict[int, tuple[Tensor, Call]] = {}
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self._depth:
+            return func(*args, **kwargs)
+        self.note_reads((args, kwargs))
+        result, name = func(*args, **kwargs), getattr(func, "__name__", "").strip("_")
+        if func in RECTIFYING_FUNCTIONS:
+            return self._record("", tree_leaves((args, kwargs))[0], result)
+        if name in ("bool", "item"):
+            self._note_branch()
+        self.letters += "".join(k for k, names in _LETTERS.items() if re.fullmatch(names, name))
+        return result
+
+    def enter(self, module: nn.Module, args: Any) -> None:
+        self._depth += 1
+
+    def leave(
+        self, name: str, kind: Kind, module: nn.Module, args: Any, kwargs: Any, result: Tensor
+    ) -> Tensor:
+        if self._depth == 1:
+            self.note_reads((args, kwargs))
+            if kind == "gate":
+                self.letters += "G"
+            else:
+                result = self._record(name, tree_leaves((args, kwargs))[0], result)
+        self._depth -= 1
+        return result
+
+    def note_reads(self, values: Any) -> None:
+        for value in tree_leaves(values):
+            if isinstance(value, Tensor) and id(_memory(value)) in self._overwritten:
+                self._overwritten[id(_memory(value))][1].write_back = True
+
+    def _record(self, slot: str, x: Tensor, result: Tensor) -> Tensor:
+        after_linear = self.letters.rstrip("M").endswith("L")
+        call = Call(slot, tuple(x.shape), x.device, x.dtype, after_linear, list(self._scopes()))
+        self.trace.calls.append(call)
+        self.letters += "A"
+        if result is not x:
+            return result
+        # The model gets a copy, so any later use of x is a use that needs the write in place.
+        call.write_back = x._base is not None and id(x._base) in self._overwritten
+        self._overwritten[id(_memory(x))] = _memory(x), call
+        return result.clone()
+
+    def _note_branch(self) -> None:
+        scope = next(self._scopes())
+        code, (line, *_) = scope.way[-1] if scope.way else (None, (None,))
+        source = linecache.getline(code.co_filename, line) if code and line else ""
+        if not source.lstrip().startswith("assert"):
+            self.trace.branching.add(scope.method)
+
+    def _scopes(self) -> Iterator[Scope]:
+        way: tuple[Position, ...] = ()
+        frame = inspect.currentframe()
+        while frame and frame.f_code is not run_example.__code__:
+            code = frame.f_code
+            if code.co_filename != __file__:
+                way += ((code, _position(code, frame.f_lasti)),)
+            if method := self._method(frame):
+                yield Scope(method, self.runs.setdefault(frame, len(self.runs)), way)
+                if method == ("", "forward"):
+                    return
+            frame = frame.f_back
+        yield Scope(("", "forward"), -1, way)  # a decorator can hide it
+
+    def _method(self, frame: FrameType) -> Method | None:
+        code = frame.f_code
+        owner: Any = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+        if id(owner) in self._names and (name := methods_of(owner).get(code)):
+            return self._names[id(owner)], name
+        return None
+
+
+def _memory(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+@lru_cache(maxsize=4096)
+def _position(code: CodeType, offset: int) -> tuple[int | None, ...]:
+    """Lines and columns. The offset itself shifts as the interpreter specialises a call."""
+    return next(islice(code.co_positions(), offset // 2, None))

@@ -1,1 +1,0 @@
-"""The study file and the study folder."""

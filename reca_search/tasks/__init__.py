@@ -1,0 +1,1 @@
+"""What is learned and how it is scored: the task, its metric, and each kind of task."""

@@ -1,0 +1,88 @@
+"""A whole data set, decoded once into the cache. Every sample and split is cut from this."""
+
+import hashlib
+from contextlib import closing
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reca_search import files
+from reca_search.cache import Notify, cache_root, writing_to
+from reca_search.tasks.images.data.origin import Images, Origin
+
+# Raise this when the same files would decode to other pixels, or the table changes.
+FORMAT = 1
+
+# Images are ordered by their keyed digest, so this is the seed of every split.
+SPLIT_SEED = b"reca-search"
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A file of raw uint8 images, and a table with a row for each."""
+
+    file: Path
+    classes: tuple[str, ...]
+    shape: tuple[int, int, int]  # height, width, channels
+    grey: bool  # no image has any colour
+    labels: NDArray[np.int64]
+    in_test: NDArray[np.bool_]
+    digests: NDArray[np.uint64]  # of the pixels
+
+
+def decode(origin: Origin, size: int | None, progress: Notify) -> Decoded:
+    """The origin's images from the cache, which is filled first if the files are new or changed."""
+    key = hashlib.sha256(ascii((FORMAT, origin.place, size)).encode()).hexdigest()[:16]
+    folder = cache_root() / "decoded" / key
+    file = folder / f"{origin.version}.u8"
+    with writing_to(folder, progress):
+        if file.exists() and file.with_suffix(".npz").exists():
+            decoded = _load(file)
+            if file.stat().st_size == len(decoded.labels) * prod(decoded.shape):
+                return decoded
+        for outdated in folder.iterdir():
+            outdated.unlink()
+        _store(origin.read(size), file, progress)
+        return _load(file)
+
+
+def _store(images: Images, file: Path, progress: Notify) -> None:
+    count, channels = len(images.labels), images.shape[2]
+    digests, grey = bytearray(), True
+    with files.replacing(file) as scratch, scratch.open("wb") as out, closing(images.pixels):
+        for done, pixels in enumerate(images.pixels):
+            if done % max(count // 10, 2000) == 0:
+                progress(f"Decoding {count:,} images" + f": {done / count:.0%}" * bool(done))
+            out.write(pixels)
+            plain = pixels[::channels]
+            colourless = all(pixels[channel::channels] == plain for channel in range(channels))
+            grey &= colourless
+            # A grey image is the same image whether it was stored with one channel or three.
+            content = plain if colourless else pixels
+            digests += hashlib.blake2b(content, digest_size=8, key=SPLIT_SEED).digest()
+    with files.replacing(file.with_suffix(".npz")) as scratch, scratch.open("wb") as out:
+        np.savez(
+            out,
+            classes=images.classes,
+            shape=images.shape,
+            grey=grey,
+            labels=np.array(images.labels, "<i8"),
+            in_test=np.array(images.in_test, bool),
+            digests=np.frombuffer(digests, "<u8"),
+        )
+
+
+def _load(file: Path) -> Decoded:
+    with np.load(file.with_suffix(".npz")) as table:
+        return Decoded(
+            file,
+            tuple(table["classes"].tolist()),
+            tuple(table["shape"].tolist()),
+            bool(table["grey"]),
+            table["labels"],
+            table["in_test"],
+            table["digests"],
+        )

@@ -1,0 +1,99 @@
+"""From a name or a folder to the files that training reads."""
+
+import hashlib
+import json
+from math import prod, sqrt
+from pathlib import Path
+
+import numpy as np
+
+from reca_search import files
+from reca_search.cache import Notify, cache_root, writing_to
+from reca_search.errors import InputError
+from reca_search.settings import resolve
+from reca_search.tasks.images.data.decoded import Decoded, decode
+from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, DataConfig, Dataset
+from reca_search.tasks.images.data.registry import LIMITS
+from reca_search.tasks.images.data.sources import find_origin
+from reca_search.tasks.images.data.splits import Rows, split
+
+STATISTICS_FILE = "statistics.json"
+BLOCK_BYTES = 2**20
+
+
+def prepare(config: DataConfig, progress: Notify | None = None) -> Dataset:
+    """Download, decode and split the data, doing only what the cache does not hold yet."""
+    progress = progress or (lambda message: None)
+    resolve(LIMITS, {key: value for key in LIMITS if (value := getattr(config, key)) is not None})
+    origin = find_origin(config.dataset, progress)
+    source = origin.source
+    if config.mirror and source and not source.mirror:
+        raise InputError(f"{source.name} cannot be mirrored: a flipped digit is not that digit")
+    table = decode(origin, config.image_size or (source.side if source else None), progress)
+    splits = split(table, config, source)
+
+    height, width, _ = table.shape
+    shape = (1 if table.grey else 3, height, width)
+    sizes = len(splits.train), len(splits.validation), len(splits.test)
+    rows = np.concatenate([splits.train, splits.validation, splits.test])
+    content = hashlib.sha256(json.dumps([table.classes, shape, sizes]).encode())
+    content.update(table.digests[rows].tobytes() + table.labels[rows].tobytes())
+    fingerprint = content.hexdigest()[:24]
+
+    folder = cache_root() / "prepared" / fingerprint
+    with writing_to(folder, progress):
+        if not _is_whole(folder, len(rows) * prod(shape)):
+            progress("Splitting the images")
+            _write(folder, table, rows, shape[0], training=sizes[0] + sizes[1])
+        mean, std = json.loads((folder / STATISTICS_FILE).read_text())
+    return Dataset(
+        config,
+        folder,
+        fingerprint,
+        table.classes,
+        shape,
+        tuple(mean),
+        tuple(std),
+        bool(source and source.mirror) if config.mirror is None else config.mirror,
+        *sizes,
+        notes=origin.notes + splits.notes,
+    )
+
+
+def _is_whole(folder: Path, image_bytes: int) -> bool:
+    present = all((folder / name).exists() for name in (IMAGES_FILE, LABELS_FILE, STATISTICS_FILE))
+    return present and (folder / IMAGES_FILE).stat().st_size == image_bytes
+
+
+def _write(folder: Path, table: Decoded, rows: Rows, channels: int, training: int) -> None:
+    """Copy the rows' images in order, and measure the first `training` of them on the way."""
+    size = prod(table.shape)
+    step = max(BLOCK_BYTES // size, 1)
+    sums, squares = np.zeros((2, channels), np.int64)
+    with (
+        table.file.open("rb", buffering=0) as decoded,
+        files.replacing(folder / IMAGES_FILE) as scratch,
+        scratch.open("wb") as out,
+    ):
+        for start in range(0, len(rows), step):
+            block = np.empty((len(rows[start : start + step]), *table.shape), np.uint8)
+            for image, row in zip(block, rows[start : start + step], strict=True):
+                decoded.seek(row * size)
+                decoded.readinto(image.data)
+            out.write(block[..., :channels].tobytes())
+            for channel in range(channels):
+                values = block[: max(training - start, 0), ..., channel].astype(np.int64).ravel()
+                sums[channel] += values.sum()
+                squares[channel] += values @ values
+    with files.replacing(folder / LABELS_FILE) as scratch, scratch.open("wb") as out:
+        np.save(out, table.labels[rows])
+
+    # Whole numbers throughout, so that every machine gets the same last digit.
+    count = training * prod(table.shape[:2])
+    mean = [total / count / 255 for total in sums.tolist()]
+    # A constant channel is left unscaled.
+    std = [
+        sqrt(count * square - total**2) / count / 255 or 1.0
+        for total, square in zip(sums.tolist(), squares.tolist(), strict=True)
+    ]
+    files.write(folder / STATISTICS_FILE, json.dumps([mean, std]))

@@ -1,0 +1,1 @@
+"""The step on a GPU: compiled, and replayed from CUDA graphs."""

@@ -1,0 +1,72 @@
+import subprocess
+import sys
+from functools import partial
+
+import psutil
+import pytest
+
+from reca_search import cores
+from reca_search.errors import InputError, StudyError
+from reca_search.tasks.images.data import pictures, workers
+
+
+@pytest.fixture
+def paths(folder, monkeypatch):
+    monkeypatch.setattr(workers, "BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(cores, "usable_cores", lambda: 2)
+    return sorted(map(str, folder({"a": 9}).glob("a/*")))
+
+
+@pytest.fixture
+def new_processes():
+    before = set(psutil.Process().children(recursive=True))
+    return lambda: set(psutil.Process().children(recursive=True)) - before
+
+
+def test_workers_give_what_one_process_gives_and_then_end(paths, new_processes):
+    read = partial(pictures.read, size=(5, 5))
+    results = workers.map_files(read, paths)
+    first = next(results)
+    assert len(new_processes()) == 2
+    assert [first, *results] == list(map(read, paths))
+    assert not new_processes()
+
+
+def test_a_workers_error_arrives_as_it_was_raised(paths, tmp_path, new_processes):
+    (tmp_path / "bad.png").touch()
+    with pytest.raises(InputError, match=r"bad\.png is not a readable image"):
+        list(workers.map_files(pictures.measure, [*paths, str(tmp_path / "bad.png")]))
+    assert not new_processes()
+
+
+def test_a_worker_that_dies_is_reported(paths, new_processes):
+    results = workers.map_files(partial(pictures.read, size=(300, 300)), paths)
+    next(results)
+    new_processes().pop().kill()
+    with pytest.raises(StudyError, match=r"reading .*\.png ended with status -9"):
+        list(results)
+
+
+def test_an_unguarded_script_runs_once_and_its_workers_do_not_outlive_a_kill(paths, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(f"""
+import functools, psutil
+from reca_search import cores
+from reca_search.tasks.images.data import pictures
+from reca_search.tasks.images.data import workers
+workers.BYTES_PER_WORKER, cores.usable_cores = 1, lambda: 2
+results = workers.map_files(functools.partial(pictures.read, size=(300, 300)), {paths!r})
+next(results)
+print(*(child.pid for child in psutil.Process().children()), flush=True)
+input()
+""")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, script], **pipes) as run:
+        children = [psutil.Process(int(pid)) for pid in run.stdout.readline().split()]
+        run.kill()
+        assert (len(children), run.stdout.read()) == (2, b"")
+    for _ in range(300):
+        _, left = psutil.wait_procs(children, timeout=0.1)
+        if all(child.status() == psutil.STATUS_ZOMBIE for child in left):
+            return
+    pytest.fail("a worker outlived its parent")
