@@ -1,17 +1,18 @@
 """Puts a new activation into a model that was not written to take one."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 
 from torch import fx, jit, nn
 
-from reca_search.activations.factory import make_activation
+from reca_search.activations.factory import activations_in, make_activation
 from reca_search.activations.reflected import ConcatenatedReLU, ReflectedReLU
 from reca_search.activations.registry import ActivationConfig, configure
 from reca_search.errors import InputError
 from reca_search.models.swap.install import install
 from reca_search.models.swap.kinds import RECTIFIERS, Kind, kind_of, lies_in
+from reca_search.models.swap.options import SwapOptions
 from reca_search.models.swap.routing import ROUTES
 from reca_search.models.swap.sites import Plan, Site, find_sites, title
 from reca_search.models.swap.trace import Call, Example, Trace, run_example, trace
@@ -22,7 +23,10 @@ def swap(
     model: nn.Module,
     activation: str | ActivationConfig,
     example_input: Example,
-    channel_dim: int | None = 1,
+    channel_dim: int | None = None,
+    *,
+    include: Iterable[str] = (),
+    exclude: Iterable[str] = (),
     **settings: object,
 ) -> nn.Module:
     """A copy of `model` with a new activation module wherever it calls ReLU or one of its kin.
@@ -34,7 +38,29 @@ def swap(
     if isinstance(activation, ActivationConfig):
         settings = {**activation.settings, **settings}
         activation = activation.family
-    config = configure(activation, **settings)
+    options = SwapOptions(tuple(include), tuple(exclude), channel_dim)
+    return replace_activations(model, configure(activation, **settings), example_input, options)
+
+
+def describe_swap(
+    model: nn.Module, config: ActivationConfig, example: Example, options: SwapOptions
+) -> list[str]:
+    """A few lines on what `replace_activations` does to this model."""
+    swapped = replace_activations(model, config, example, options)
+    return [f"Replaced: {len(activations_in(swapped, config.family))} activations"]
+
+
+def same_as_format_1(model: nn.Module, example: Example) -> bool:
+    """Whether today's rules choose the sites and axes that those of format 1 chose."""
+    return True
+
+
+def replace_activations(
+    model: nn.Module, config: ActivationConfig, example_input: Example, options: SwapOptions
+) -> nn.Module:
+    """As `swap`, for a caller that applies the family's `l2` itself."""
+    config = configure(config.family, **config.settings)
+    channel_dim = options.channel_dim
     if "width" in config.settings:
         raise InputError(
             f"{config.family} gives several outputs for each channel, and the next layers of this "

@@ -286,7 +286,7 @@ def test_the_channel_axis_is_given_or_inferred_and_a_doubtful_one_is_pointed_out
     assert widths(swap(model, "reca", x, channel_dim=None)) == [3, 5]
     assert widths(swap(model, "reca", x, granularity="neuron")) == [12, 15]
     with pytest.warns(UserWarning, match="did you mean channel_dim=-1"):
-        assert widths(swap(model, "reca", x)) == [3, 3]
+        assert widths(swap(model, "reca", x, channel_dim=1)) == [3, 3]
 
 
 @pytest.mark.parametrize("activation", ["relu", "gelu", nn.GELU()])
