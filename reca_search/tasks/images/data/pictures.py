@@ -46,13 +46,16 @@ def measure(path: str) -> Size:
         return ImageOps.exif_transpose(image).size[::-1]
 
 
-def read(path: str, size: Size) -> bytes:
-    """The upright image on a white background, as RGB at `size`."""
+def read(path: str, size: Size, pixel_range: tuple[float, float] | None = None) -> bytes:
+    """The upright image on a white background, as RGB at `size`.
+
+    `pixel_range` is black and white in a file of over 8 bits; by default, all that it can hold.
+    """
     with _opened(path) as file:
         ImageOps.exif_transpose(file, in_place=True)
         image: Image.Image = file
         if image.mode in _WHITE:
-            image = _to_8_bits(image)
+            image = _to_8_bits(image, pixel_range)
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -66,11 +69,13 @@ def fitted(image: Image.Image, size: Size) -> bytes:
     return image.tobytes()
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    values, white = np.asarray(image), _WHITE[image.mode]
-    if not 0 <= values.min() <= values.max() <= white:
+def _to_8_bits(image: Image.Image, pixel_range: tuple[float, float] | None) -> Image.Image:
+    values = np.asarray(image)
+    black, white = pixel_range or (0, _WHITE[image.mode])
+    if pixel_range is None and not black <= values.min() <= values.max() <= white:
         raise ValueError(f"its values are outside 0 to {white}; save it with 8 or 16 bits")
-    return Image.fromarray(np.round(values * np.float32(255 / white)).astype(np.uint8))
+    scaled = (values - np.float32(black)) * np.float32(255 / (white - black))
+    return Image.fromarray(np.round(scaled).clip(0, 255).astype(np.uint8))
 
 
 @contextmanager

@@ -21,6 +21,7 @@ class DataConfig:
     split: Literal["official", "paper"] = "official"
     image_size: int | None = None
     mirror: bool | None = None  # None leaves it to the data set
+    groups: bool | None = None  # whether a class's subfolders, such as patients, stay in one split
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,4 @@ class Dataset:
     validation_size: int
     test_size: int
     notes: tuple[str, ...] = ()  # what was left out or rearranged, for the user to read
+    pixel_range: tuple[float, float] | None = None  # black and white in files of over 8 bits
