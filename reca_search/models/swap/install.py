@@ -25,12 +25,16 @@ def install(
     new: Mapping[Site, nn.Module],
     kinds: Mapping[str, Kind],
     idle: list[str],
+    excluded: list[str],
 ) -> None:
-    """Give each site its `new` module. The `idle` modules, which no site calls, will raise."""
+    """Give each site its `new` module. The `idle` modules, which no site calls, will raise.
+
+    The functional calls within the `excluded` modules are not in the plan, and must not be counted.
+    """
     old = {name: model.get_submodule(name) for name in kinds}
     functional = {site.owner for site in plan.sites if not site.slot} | plan.unseen
     if functional:
-        for module in [*old.values(), *new.values()]:
+        for module in [*old.values(), *new.values(), *map(model.get_submodule, excluded)]:
             shield(module)
     for slot in {*idle, *(site.slot for site in plan.sites if site not in plan.direct)} - {""}:
         model.set_submodule(slot, Reused(slot).train(old[slot].training))

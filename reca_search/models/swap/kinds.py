@@ -3,18 +3,19 @@
 import dis
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from copy import deepcopy
 from functools import lru_cache
-from itertools import pairwise
+from itertools import cycle, pairwise
 from types import CodeType
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from reca_search.activations.parametric import ParametricActivation
+from reca_search.models.swap.copying import copy_model
 
-Kind = Literal["rectifier", "gate"]
+# A gate rises from 0 to 1. Other curves are those of tanh, softplus or a sine.
+Kind = Literal["rectifier", "gate", "other"]
 
 RECTIFIERS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
@@ -43,35 +44,82 @@ RECTIFYING_FUNCTIONS = frozenset(
 ) | frozenset(filter(None, _SPELLINGS))
 
 
-def kind_of(module: nn.Module) -> Kind | None:
-    """Whether the module as a whole is a rectifier or a gate."""
+def kind_of(module: nn.Module, format_1_rules: bool = False) -> Kind | None:
+    """Which kind of activation the module is as a whole. One's own is known by its curve."""
     forward = type(module).forward
+    if isinstance(module, nn.Hardtanh) and module.min_val < 0 and not format_1_rules:
+        return "other"  # though ReLU6 inherits its forward
     if isinstance(module, ParametricActivation) or any(
         forward is rectifier.forward for rectifier in RECTIFIERS.values()
     ):
         return "rectifier"
-    if str(forward.__module__).startswith("torch.") or module.state_dict():
+    built_in = str(forward.__module__).startswith("torch.")
+    stateless = not module.state_dict()
+    if built_in and forward.__module__ != nn.modules.activation.__name__:
         return None
-    return _probed(module)
+    if not stateless and (format_1_rules or _holds_a_layer(module)):
+        return None
+    y = _curve(module, format_1_rules)
+    if y is None or y.diff(n=2).abs().max() < 1e-4:  # a straight line
+        return None
+    if built_in:
+        return "other"
+    low, zero, high = y[[0, 40, 80]].tolist()
+    if abs(high - 1) < 0.01 and abs(low) < 0.01:
+        return "gate"
+    if format_1_rules:
+        like_relu = abs(high - 20) < 0.01 and abs(zero) < 0.01 and -10 < low < 0.01
+        return "rectifier" if like_relu else "other"
+    one_sided = abs(low - zero) < 0.9 * (high - zero)
+    # Softplus and exp do not bend at zero. Nor does a layer's scale and bias followed by ReLU.
+    bends_at_zero = min(abs(zero), abs(zero - low)) < 0.01
+    built_on_one = mentions(cast(Any, type(module)), "forward") or any(
+        kind_of(part) == "rectifier" for part in module.children()
+    )
+    return "rectifier" if one_sided and (bends_at_zero or (stateless and built_on_one)) else "other"
 
 
-def _probed(module: nn.Module) -> Kind | None:
-    """A hand-written Swish or hard sigmoid is known by its curve, whatever it is built from."""
+def _holds_a_layer(module: nn.Module) -> bool:
+    """Weights or statistics, unlike an activation's few parameters for each channel."""
+    own = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+    return (
+        any(nn.parameter.is_lazy(each) or each.squeeze().dim() > 1 for each in own)
+        or any(each.numel() > 1 for each in module.buffers(recurse=False))
+        or any(part.state_dict() and kind_of(part) != "rectifier" for part in module.children())
+    )
+
+
+def _curve(module: nn.Module, format_1_rules: bool) -> Tensor | None:
+    """The module's values from -20 to 20, if it is elementwise and more than a wrapper."""
     x = torch.linspace(-20, 20, 81, device="cpu")
     try:
-        with torch.random.fork_rng(devices=[]):
-            probe = deepcopy(module).train()
-            y, mirrored = probe(x.clone()), probe(x.flip(0).view(3, 3, 3, 3))
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            probe = copy_model(module).train()
+            # One value for all channels, and a fixed one: training must not change the answer.
+            for parameter, value in zip(probe.parameters(), cycle([0.75, 0.25])):
+                parameter.data = x.new_full([1] * parameter.dim(), value)
+            probe.cpu()
+            random_state = torch.get_rng_state()
+            y = probe(x.clone()).view(81)
+            mirrored = probe(x.flip(0).view(3, 3, 3, 3))
             elementwise = torch.allclose(y.flip(0).view(3, 3, 3, 3), mirrored, atol=1e-5)
-            wraps = any(kind_of(part) and part(x.clone()).equal(y) for part in probe.children())
-    except Exception:  # it takes other arguments or shapes, so it is neither
+            if not format_1_rules:
+                middle = probe(x[30:60].clone()).view(30)  # with another mean and maximum
+                elementwise &= torch.allclose(y[30:60], middle, atol=1e-5)
+                elementwise &= random_state.equal(torch.get_rng_state())  # no dropout
+                elementwise &= not _takes_a_second_tensor(module)
+            wraps = any(
+                kind_of(part, format_1_rules) in ("rectifier", "gate") and part(x.clone()).equal(y)
+                for part in probe.children()
+            )
+    except Exception:  # it takes other arguments or shapes, so it is no activation
         return None
-    if wraps or not elementwise:
-        return None
-    low, zero, high = y[[0, 40, 80]].tolist()
-    if abs(high - 20) < 0.01 and abs(zero) < 0.01 and -10 < low < 0.01:
-        return "rectifier"
-    return "gate" if abs(high - 1) < 0.01 and abs(low) < 0.01 else None
+    return y.float() if elementwise and not wraps else None
+
+
+def _takes_a_second_tensor(module: nn.Module) -> bool:
+    """As in `forward(self, x, shortcut=None)`."""
+    return any(p.default is None for p in inspect.signature(module.forward).parameters.values())
 
 
 @lru_cache(maxsize=1024)

@@ -4,11 +4,13 @@ import inspect
 import linecache
 import random
 import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import islice
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
@@ -18,7 +20,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from reca_search.errors import InputError
-from reca_search.models.swap.kinds import RECTIFYING_FUNCTIONS, Kind
+from reca_search.models.swap.axes import ChannelAxes
+from reca_search.models.swap.formulas import InlineFormulas
+from reca_search.models.swap.kinds import RECTIFYING_FUNCTIONS, Kind, kind_of
+from reca_search.models.swap.operation import Operation, Operations
 from reca_search.user_code.tracebacks import describe_error
 
 Example = Tensor | tuple[Any, ...] | Mapping[str, Any]
@@ -34,6 +39,7 @@ _LETTERS = {
     "M": "i?r?mul",
 }
 _SQUEEZE_AND_EXCITE = re.compile("(?<=P[LC])A(?=[LC]GM)")
+_NOT_THE_MODELS_CODE = (Path(torch.__file__).parent, Path(__file__).parent)
 
 
 @dataclass(frozen=True)
@@ -45,18 +51,27 @@ class Scope:
     way: tuple[Position, ...]
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
     """One call of an activation."""
 
     slot: str  # the module's name, or "" for a function
+    title: str  # the module's class, or the function's name
     shape: tuple[int, ...]
     device: torch.device
     dtype: torch.dtype
-    after_linear: bool
+    axis: int | None  # of the channels, if its input's history shows it
+    format_1_axis: int
     scopes: list[Scope]  # innermost first
+    on_weights: bool  # it keeps parameters positive, and is no activation
+    formula: str | None = None  # the file and line of an inline formula that it is a part of
     in_gate: bool = False
     write_back: bool = False  # it works in place, and the model goes on to read its input
+
+    @property
+    def module(self) -> str:
+        """The name by which `include` and `exclude` reach it."""
+        return self.slot or self.scopes[0].method[0]
 
 
 @dataclass
@@ -71,7 +86,7 @@ def run_example(model: nn.Module, example: Example, training: bool) -> Any:
     """The model's output in one mode. The example and random generators stay as they are."""
     model.train(training)
     for module in model.modules():
-        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+        if isinstance(module, nn.modules.batchnorm._NormBase):
             module.eval()  # the example may be a single image
     example = tree_map_only(Tensor, torch.clone, example)
     with torch.no_grad(), _random_state_kept(model):
@@ -90,6 +105,27 @@ def _random_state_kept(model: nn.Module) -> Iterator[None]:
         random.setstate(state)
 
 
+@contextmanager
+def reporting_failure(training: bool) -> Iterator[None]:
+    """Blame an error within the block on the model and its example."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(
+            f"the model fails on the example in {'training' if training else 'evaluation'} mode: "
+            f"{describe_error(error)}"
+        ) from error
+
+
+def tensors_in(output: Any) -> list[Tensor]:
+    """The tensors in a model's output, which may be nested or an object with attributes."""
+    parts = [
+        each if isinstance(each, Tensor) else getattr(each, "__dict__", None)
+        for each in tree_leaves(output)
+    ]
+    return [each for each in tree_leaves(parts) if isinstance(each, Tensor)]
+
+
 def trace(model: nn.Module, kinds: Mapping[str, Kind], example: Example, training: bool) -> Trace:
     """Record one run. `kinds` names the modules that are rectifiers or gates as a whole."""
     recorder = _Recorder(model)
@@ -100,18 +136,15 @@ def trace(model: nn.Module, kinds: Mapping[str, Kind], example: Example, trainin
         hooks.append(
             module.register_forward_hook(partial(recorder.leave, name, kind), with_kwargs=True)
         )
-    try:
-        with recorder:
-            output = run_example(model, example, training)
-    except Exception as error:
-        raise InputError(
-            f"the model fails on the example in {'training' if training else 'evaluation'} mode: "
-            f"{describe_error(error)}"
-        ) from error
+    with reporting_failure(training), recorder, recorder.operations:
+        output = run_example(model, example, training)
     for hook in hooks:
         hook.remove()
     recorder.runs.clear()  # the frames hold every tensor of the run, in a cycle
     recorder.note_reads(output)
+    recorder.formulas.note_use(tensors_in(output))
+    for call in recorder.trace.calls:
+        call.formula = recorder.formulas.line_of(call)
     for found in _SQUEEZE_AND_EXCITE.finditer(recorder.letters):
         recorder.trace.calls[recorder.letters.count("A", 0, found.start())].in_gate = True
     return recorder.trace
@@ -139,6 +172,10 @@ class _Recorder(TorchFunctionMode):
         self.trace = Trace()
         self.letters = ""
         self.runs: dict[FrameType, int] = {}
+        self.operations = Operations(self._follow)
+        self.formulas = InlineFormulas(self._line_in_reach_of)
+        self._axes = ChannelAxes()
+        self._model = model
         self._names = {id(module): name for name, module in model.named_modules()}
         self._depth = 0  # inside an activation module, whose own operations are not the model's
         self._overwritten: dict[int, tuple[Tensor, Call]] = {}
@@ -150,9 +187,13 @@ class _Recorder(TorchFunctionMode):
         if self._depth:
             return func(*args, **kwargs)
         self.note_reads((args, kwargs))
-        result, name = func(*args, **kwargs), getattr(func, "__name__", "").strip("_")
+        name = getattr(func, "__name__", "").strip("_")
         if func in RECTIFYING_FUNCTIONS:
-            return self._record("", tree_leaves((args, kwargs))[0], result)
+            self._depth += 1
+            result = self._record("", name, tree_leaves((args, kwargs))[0], func(*args, **kwargs))
+            self._depth -= 1
+            return result
+        result = func(*args, **kwargs)
         if name in ("bool", "item"):
             self._note_branch()
         self.letters += "".join(k for k, names in _LETTERS.items() if re.fullmatch(names, name))
@@ -169,7 +210,8 @@ class _Recorder(TorchFunctionMode):
             if kind == "gate":
                 self.letters += "G"
             else:
-                result = self._record(name, tree_leaves((args, kwargs))[0], result)
+                x = tree_leaves((args, kwargs))[0]
+                result = self._record(name, type(module).__name__, x, result)
         self._depth -= 1
         return result
 
@@ -178,17 +220,47 @@ class _Recorder(TorchFunctionMode):
             if isinstance(value, Tensor) and id(_memory(value)) in self._overwritten:
                 self._overwritten[id(_memory(value))][1].write_back = True
 
-    def _record(self, slot: str, x: Tensor, result: Tensor) -> Tensor:
-        after_linear = self.letters.rstrip("M").endswith("L")
-        call = Call(slot, tuple(x.shape), x.device, x.dtype, after_linear, list(self._scopes()))
+    def _follow(self, operation: Operation) -> None:
+        self._axes.follow(operation)
+        if not self._depth:
+            self.formulas.follow(operation)
+
+    def _record(self, slot: str, title: str, x: Tensor, result: Tensor) -> Tensor:
+        call = Call(
+            slot,
+            title,
+            tuple(x.shape),
+            x.device,
+            x.dtype,
+            self._axes.axis_of(x),
+            format_1_axis=-1 if self.letters.rstrip("M").endswith("L") else 1,
+            scopes=list(self._scopes()),
+            on_weights=self.operations.is_weight(x),
+        )
         self.trace.calls.append(call)
         self.letters += "A"
-        if result is not x:
-            return result
-        # The model gets a copy, so any later use of x is a use that needs the write in place.
-        call.write_back = x._base is not None and id(x._base) in self._overwritten
-        self._overwritten[id(_memory(x))] = _memory(x), call
-        return result.clone()
+        if result is x:
+            # The model gets a copy, so any later use of x is a use that needs the write in place.
+            call.write_back = x._base is not None and id(x._base) in self._overwritten
+            self._overwritten[id(_memory(x))] = _memory(x), call
+            result = result.clone()
+            self.formulas.note_rectifier(call, x, [x, result])
+        else:
+            self.formulas.note_rectifier(call, x, [result])
+        return result
+
+    def _line_in_reach_of(self, call: Call) -> str | None:
+        """The running line, unless it lies in a later layer, such as a norm or a pooling."""
+        scope = next(self._scopes())
+        if scope.run not in {each.run for each in call.scopes}:
+            module = self._model.get_submodule(scope.method[0])
+            if type(module).__module__.startswith("torch.") or not kind_of(module):
+                return None
+        return next(
+            f"{frame.f_code.co_filename}, line {line}"
+            for frame, line in traceback.walk_stack(inspect.currentframe())
+            if not any(map(Path(frame.f_code.co_filename).is_relative_to, _NOT_THE_MODELS_CODE))
+        )
 
     def _note_branch(self) -> None:
         scope = next(self._scopes())

@@ -17,31 +17,7 @@ from reca_search.activations.registry import configure
 from reca_search.errors import InputError
 from reca_search.models import build_model
 from reca_search.models.swap.replace import swap
-
-AS_RELU = {"beta": 0, "delta": 0}
-X = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-def recas(model):
-    return list(activations_in(model, "reca").values())
-
-
-def widths(model):
-    return sorted(module.alpha.numel() for module in recas(model))
-
-
-def net(forward, **members):
-    """A model whose layers a, b and c have 5, 6 and 7 outputs, with this forward method."""
-    model = type("Net", (nn.Module,), {"forward": forward})()
-    layers = {"a": nn.Linear(4, 5), "b": nn.Linear(5, 6), "c": nn.Linear(6, 7)}
-    for name, member in {**layers, **members}.items():
-        setattr(model, name, member)
-    return model
+from tests.models.swap.networks import AS_RELU, X, net, recas, widths
 
 
 class Mixed(nn.Module):
@@ -279,16 +255,6 @@ def test_settings_choose_the_sites_and_their_parameters(settings, expected):
     torch.testing.assert_close(swapped(X), model(X))
 
 
-def test_the_channel_axis_is_given_or_inferred_and_a_doubtful_one_is_pointed_out():
-    model = nn.Sequential(nn.Conv1d(2, 3, 1), nn.ReLU(), nn.Linear(4, 5), nn.GELU())
-    x = torch.randn(1, 2, 4)
-    assert widths(swap(model, "reca", x, channel_dim=-1)) == [4, 5]
-    assert widths(swap(model, "reca", x, channel_dim=None)) == [3, 5]
-    assert widths(swap(model, "reca", x, granularity="neuron")) == [12, 15]
-    with pytest.warns(UserWarning, match="did you mean channel_dim=-1"):
-        assert widths(swap(model, "reca", x, channel_dim=1)) == [3, 3]
-
-
 @pytest.mark.parametrize("activation", ["relu", "gelu", nn.GELU()])
 def test_transformers_do_not_slip_back_to_their_fast_path(activation):
     model = nn.Transformer(8, 2, 2, 2, 16, activation=activation, batch_first=True).eval()
@@ -426,3 +392,18 @@ def test_what_cannot_be_swapped_whole_is_refused_with_the_reason(make, message):
 def test_a_widening_activation_says_why_it_does_not_fit(family):
     with pytest.raises(InputError, match="several outputs for each channel"):
         swap(Mixed(), family, X)
+
+
+def test_a_family_argument_called_width_does_not_make_it_a_widening_one(tmp_path):
+    file = tmp_path / "bump.py"
+    file.write_text(
+        "from torch import nn\n"
+        "class Bump(nn.Module):\n"
+        "    def __init__(self, width=2.0):\n"
+        "        super().__init__()\n"
+        "        self.width = width\n"
+        "    def forward(self, x):\n"
+        "        return (-(x / self.width) ** 2).exp()\n"
+    )
+    swapped = swap(nn.Sequential(nn.ReLU()), f"{file}:Bump", X, width=3.0)
+    torch.testing.assert_close(swapped(X), (-((X / 3) ** 2)).exp())
