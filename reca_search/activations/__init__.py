@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reca_search.activations.parametric import ParametricActivation as ParametricActivation
+    from reca_search.activations.penalties import parameter_groups as parameter_groups
+    from reca_search.activations.penalties import penalty as penalty
     from reca_search.activations.prelu import PReLU as PReLU
     from reca_search.activations.reca import ReCA as ReCA
     from reca_search.activations.reflected import ConcatenatedReLU as ConcatenatedReLU
@@ -20,6 +22,8 @@ _HOMES = {
     "ParametricSwish": "activations.swish",
     "ReCA": "activations.reca",
     "ReflectedReLU": "activations.reflected",
+    "parameter_groups": "activations.penalties",
+    "penalty": "activations.penalties",
     "without_kernels": "kernels.launch",
 }
 __all__ = [*_HOMES]
