@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from reca_search.errors import InputError
 
@@ -77,7 +78,27 @@ class Choice:
         raise InputError(f"{quoted(value)} is not allowed; expected {self}")
 
 
-Setting = Number | Choice
+@dataclass(frozen=True)
+class Required:
+    """An argument of a user's that has no default, and so no known type.
+
+    It must be given unless we have a `default` for it. `advice` says what else it could be.
+    """
+
+    advice: str = ""
+    default: Scalar | None = None
+
+    def __str__(self) -> str:
+        return "a number, a flag or text"
+
+    def check(self, value: object) -> Scalar:
+        """Return `value`, if it is a scalar."""
+        if isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
+            return value
+        raise InputError(f"{quoted(value)} is not allowed; expected {self}")
+
+
+Setting = Number | Choice | Required
 
 
 def quoted(value: object) -> str:
@@ -119,11 +140,17 @@ def user_path(path: str | Path) -> Path:
 
 def resolve(settings: Mapping[str, Setting], given: Mapping[str, object]) -> dict[str, Scalar]:
     """Every setting's value: the given one, checked, or else the default."""
-    values = {name: setting.default for name, setting in settings.items()}
+    values: dict[str, Any] = {name: setting.default for name, setting in settings.items()}
     for key, value in given.items():
         name = match(key, settings, "setting")
         try:
             values[name] = settings[name].check(value)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
+    for name, setting in settings.items():
+        if isinstance(setting, Required) and values[name] is None:
+            raise InputError(
+                f"the argument `{name}` has no default, so it needs a value, as in "
+                f"{{{name}: 1}}. {setting.advice}".strip()
+            )
     return values

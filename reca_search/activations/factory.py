@@ -1,14 +1,22 @@
 """A new activation module for each site of a network."""
 
-import inspect
 import pkgutil
 from typing import Any
 
+import torch
 from torch import nn
 
-from reca_search import plugins
+from reca_search.activations.adapters import FunctionActivation, fit_layout
 from reca_search.activations.registry import ActivationConfig, configure, find_family
+from reca_search.activations.signature import CHANNELS, channel_arguments, is_function_of_input
 from reca_search.errors import InputError
+from reca_search.settings import Required
+from reca_search.user_code.arguments import arguments_of
+from reca_search.user_code.loading import load
+from reca_search.user_code.process_state import seeded_process_state
+from reca_search.user_code.reference import CodeReference
+from reca_search.user_code.sharing import unshared
+from reca_search.user_code.sources import Target
 from reca_search.user_code.tracebacks import describe_error
 
 # An attribute, unlike a list of modules, survives copying and tracing.
@@ -19,35 +27,81 @@ def make_activation(
     config: ActivationConfig, shape: tuple[int, ...], channel_dim: int = 1
 ) -> nn.Module:
     """A new module for a site whose samples have `shape`. `channel_dim` counts the batch axis."""
-    family = find_family(config.family)
     config = configure(config.family, **config.settings)
-    own = plugins.is_reference(family.target)
-    target: Any = plugins.load(family.target) if own else pkgutil.resolve_name(family.target)
-    accepted = inspect.signature(target).parameters
-    arguments: dict[str, Any] = {k: v for k, v in config.settings.items() if k in accepted}
-    granularity = config.settings.get("granularity", "layer") if shape else "layer"
-    if granularity == "channel":
-        axis = _channel_axis(shape, channel_dim)
-        broadcast = (shape[axis],) + (1,) * (len(shape) - 1 - axis)
-        arguments["shape"] = broadcast if own else shape[axis]
-    elif "shape" in accepted:
-        arguments["shape"] = tuple(shape) if granularity == "neuron" else ()
-    if "channel_dim" in accepted:
-        arguments["channel_dim"] = channel_dim
-    try:
-        module = target(**arguments)
-    except Exception as error:
-        raise InputError(f"{config.family} failed: {describe_error(error)}") from error
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{config.family} gave a {type(module).__name__}, not a torch.nn.Module")
-    setattr(module, _MARK, config.family)
+    family = find_family(config.family)
+    if isinstance(family.target, CodeReference):
+        module = _make_own(family.target, config, tuple(shape), channel_dim)
+    else:
+        target = pkgutil.resolve_name(family.target)
+        offered: dict[str, Any] = {**config.settings, "channel_dim": channel_dim, "shape": ()}
+        if "granularity" in config.settings:
+            own = _parameter_shape(config, tuple(shape), channel_dim)
+            offered["shape"] = own[0] if own and config.granularity == "channel" else own
+        module = target(**{k: v for k, v in offered.items() if k in arguments_of(target)})
+    setattr(module, _MARK, _mark(family.key))
     return module
 
 
-def activations_in(model: nn.Module, family: str) -> dict[str, nn.Module]:
-    """The modules that `make_activation` made for a family, by their names in `model`."""
-    family = configure(family).family
-    return {name: m for name, m in model.named_modules() if vars(m).get(_MARK) == family}
+def activations_in(
+    model: nn.Module, family: str | CodeReference | Target | None = None
+) -> dict[str, nn.Module]:
+    """The modules that `make_activation` made, or those of one family, by their names."""
+    made = {name: module for name, module in model.named_modules() if _MARK in vars(module)}
+    if family is None:
+        return made
+    mark = _mark(find_family(family).key)
+    return {name: module for name, module in made.items() if vars(module)[_MARK] == mark}
+
+
+def _mark(key: str | CodeReference) -> str:
+    return key if isinstance(key, str) else key.digest
+
+
+def _make_own(
+    reference: CodeReference, config: ActivationConfig, shape: tuple[int, ...], channel_dim: int
+) -> nn.Module:
+    family, target = find_family(reference), load(reference)
+    arguments: dict[str, Any] = {name: config.settings[name] for name in family.user_arguments}
+    counts = channel_arguments(target) + [
+        name
+        for name, value in arguments.items()
+        if value == CHANNELS and isinstance(family.settings[name], Required)
+    ]
+    for name in counts:
+        arguments[name] = shape[_channel_axis(shape, channel_dim)]
+    if "shape" in arguments_of(target):
+        arguments["shape"] = _parameter_shape(config, shape, channel_dim)
+    if "channel_dim" in arguments_of(target):
+        arguments["channel_dim"] = channel_dim
+    if is_function_of_input(target):
+        return FunctionActivation(target, arguments)
+    try:
+        with seeded_process_state(int(torch.randint(2**31, (), device="cpu"))):
+            module = target(**arguments)
+            if not isinstance(module, nn.Module):
+                raise InputError(
+                    f"{reference} gave a {type(module).__name__}, not a torch.nn.Module"
+                )
+            module = unshared(module, target(**arguments))
+            if counts and not family.widens:
+                module = fit_layout(module, shape, _channel_axis(shape, channel_dim))
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{reference} failed: {describe_error(error)}") from error
+    return module
+
+
+def _parameter_shape(
+    config: ActivationConfig, shape: tuple[int, ...], channel_dim: int
+) -> tuple[int, ...]:
+    """The shape that broadcasts one value to each layer, channel or neuron."""
+    if not shape or config.granularity == "layer":
+        return ()
+    if config.granularity == "neuron":
+        return shape
+    axis = _channel_axis(shape, channel_dim)
+    return (shape[axis],) + (1,) * (len(shape) - 1 - axis)
 
 
 def _channel_axis(shape: tuple[int, ...], channel_dim: int) -> int:

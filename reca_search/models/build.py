@@ -2,29 +2,34 @@
 
 import math
 import pkgutil
-import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import nn
 
-from reca_search import plugins
 from reca_search.activations.registry import ActivationConfig, configure
 from reca_search.errors import InputError
 from reca_search.models import own
 from reca_search.models.layers import Conv, Linear
 from reca_search.models.registry import ModelConfig, configure_model, find_architecture
+from reca_search.models.seeding import derived_seed
 from reca_search.models.sites import Sites
-from reca_search.settings import Number, Scalar
+from reca_search.models.user_factory import UserFactory
+from reca_search.settings import Scalar
+from reca_search.user_code.loading import load
+from reca_search.user_code.process_state import seeded_process_state
+from reca_search.user_code.reference import CodeReference
+from reca_search.user_code.sources import Target
 
 
 def build_model(
-    model: str | ModelConfig,
+    model: str | CodeReference | Target | ModelConfig,
     classes: int = 10,
     input_shape: Sequence[int] = (3, 32, 32),
-    activation: str | ActivationConfig = "relu",
+    activation: str | CodeReference | Target | ActivationConfig = "relu",
     *,
     seed: int | None = None,
     fold: bool = True,
@@ -35,12 +40,15 @@ def build_model(
     With one `seed`, layers of the same name and shape start with the same weights whatever the
     activation. Without `fold`, reflected ReLU really computes its four outputs.
     """
-    if isinstance(model, str):
-        model = ModelConfig(model)
-    if isinstance(activation, str):
-        activation = ActivationConfig(activation)
-    config = configure_model(model.name, **{**model.settings, **settings})
-    activation = configure(activation.family, **activation.settings)
+    if isinstance(model, ModelConfig):
+        config = configure_model(model.name, **{**model.settings, **settings})
+        config = replace(config, swap=model.swap)
+    else:
+        config = configure_model(model, **settings)
+    if isinstance(activation, ActivationConfig):
+        activation = configure(activation.family, **activation.settings)
+    else:
+        activation = configure(activation)
     shape = tuple(input_shape)
     if len(shape) != 3 or min(shape) < 1:
         raise InputError(f"input_shape: {shape} is not allowed; expected (channels, height, width)")
@@ -48,21 +56,25 @@ def build_model(
         raise InputError(f"classes: {classes} is not allowed; expected at least 1")
     if seed is None:
         seed = int(torch.randint(2**31, (), device="cpu"))
-    sites = Sites(activation, fold)
-    architecture = find_architecture(config.name)
-    arguments = {**architecture.fixed, **config.settings}
-    with torch.random.fork_rng(devices=[]):
-        matched = activation.settings.get("width") == "matched"
-        if matched and _can_match(config.name, classes, shape, arguments):
-            frozen = (tuple(arguments.items()), tuple(activation.settings.items()))
-            arguments["width"] = _matched_width(
-                config.name, classes, shape, activation.family, *frozen
-            )
-        torch.default_generator.manual_seed(seed)
-        network = _construct(config.name, classes, shape, sites, arguments)
+    if isinstance(config.name, CodeReference):
+        own.refuse_too_large(config, classes, shape)
+    else:
+        own.refuse_selection(config)
+    if activation.matches_width and own.can_narrow(config, classes, shape):
+        frozen = (tuple(config.settings.items()), tuple(activation.settings.items()))
+        width = _matched_width(config.name, classes, shape, activation.family, *frozen)
+        config = replace(config, settings={**config.settings, "width": width})
+    with seeded_process_state(seed):
+        if isinstance(activation.family, CodeReference):
+            load(activation.family, afresh=True)
+        sites = Sites(activation, fold)
+        if isinstance(config.name, CodeReference):
+            network = own.construct(config, classes, shape, sites, seed)
+        else:
+            network = _construct(config.name, classes, shape, sites, config.settings)
         for name, layer in network.named_modules():
             if isinstance(layer, Conv | Linear) and not layer.weight.is_meta:
-                torch.default_generator.manual_seed(zlib.crc32(f"{seed}/{name}".encode()))
+                torch.default_generator.manual_seed(derived_seed(seed, name))
                 layer.reset_parameters()
     return network
 
@@ -75,46 +87,33 @@ def count_parameters(network: nn.Module, folded: bool = False) -> int:
 
 
 def _construct(
-    name: str, classes: int, shape: tuple[int, ...], sites: Sites, arguments: Mapping[str, Scalar]
+    name: str, classes: int, shape: tuple[int, ...], sites: Sites, settings: Mapping[str, Scalar]
 ) -> nn.Module:
-    if plugins.is_reference(name):
-        return own.construct(name, classes, shape, sites, arguments)
-    target: Any = pkgutil.resolve_name(find_architecture(name).target)
-    network: nn.Module = target(classes, shape, sites, **arguments)
-    return network
-
-
-def _can_match(
-    name: str, classes: int, shape: tuple[int, ...], arguments: Mapping[str, Scalar]
-) -> bool:
-    if plugins.is_reference(name):
-        if not own.count_sites(name, classes, shape, arguments):
-            return False  # `swap` says why a widening activation does not fit
-        if not isinstance(find_architecture(name).settings.get("width"), Number):
-            raise InputError(
-                f"{name} has no numeric `width` argument by which to match ReLU's parameter "
-                "count; add one, or give the activation `width: full`"
-            )
-    return True
+    architecture = find_architecture(name)
+    target = pkgutil.resolve_name(str(architecture.target))
+    return target(classes, shape, sites, **{**architecture.fixed, **settings})
 
 
 @lru_cache(maxsize=64)
 def _matched_width(
-    name: str,
+    name: str | CodeReference,
     classes: int,
     shape: tuple[int, ...],
-    family: str,
-    arguments: tuple[tuple[str, Scalar], ...],
+    family: str | CodeReference,
+    model_settings: tuple[tuple[str, Scalar], ...],
     settings: tuple[tuple[str, Scalar], ...],
 ) -> float:
     """The width at which the network's folded parameter count is nearest to its ReLU twin's."""
     sites = Sites(ActivationConfig(family, dict(settings)))
-    full: Any = dict(arguments)["width"]
+    full: Any = {**find_architecture(name).fixed, **dict(model_settings)}["width"]
 
     def count(width: float, source: Sites = sites) -> int:
-        with torch.device("cpu" if plugins.is_reference(name) else "meta"):
-            network = _construct(name, classes, shape, source, {**dict(arguments), "width": width})
-        return count_parameters(network, folded=True)
+        narrowed = {**dict(model_settings), "width": width}
+        if isinstance(name, CodeReference):
+            built = UserFactory(name, classes, shape, narrowed)(0, source, device="cpu")
+            return count_parameters(own.with_lazy_layers(built.network, shape), folded=True)
+        with torch.device("meta"), torch.random.fork_rng(devices=[]):
+            return count_parameters(_construct(name, classes, shape, source, narrowed), folded=True)
 
     target = count(full, own.RELU)
     misses = {}

@@ -2,32 +2,43 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
-from reca_search import plugins
+from reca_search.models.swap.options import SwapOptions
 from reca_search.settings import Choice, Number, Scalar, Setting, match, resolve
+from reca_search.user_code.arguments import arguments_of, settings_of
+from reca_search.user_code.loading import as_reference, load
+from reca_search.user_code.reference import CodeReference
+from reca_search.user_code.sources import Target
 
 WIDTH = Number(1.0, low=0, high=64, exclusive=True)
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """An architecture, by name or as `file.py:factory`, with a value for each of its settings."""
+    """An architecture, registered or a user's, with a value for each of its settings."""
 
-    name: str
+    name: str | CodeReference
     settings: Mapping[str, Scalar] = field(default_factory=dict)
+    swap: SwapOptions = field(default_factory=SwapOptions)
 
 
 @dataclass(frozen=True)
 class Architecture:
     """A network and what can be set in it.
 
-    `target` builds it, as `module:name` or `file.py:factory`, from `fixed` and the settings.
+    `target` builds it, as `module:name` or a user's code, from `fixed` and the settings.
     """
 
     name: str
-    target: str
+    target: str | CodeReference
     settings: Mapping[str, Setting] = field(default_factory=lambda: {"width": WIDTH})
     fixed: Mapping[str, Scalar] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str | CodeReference:
+        """What stands for it in a `ModelConfig`."""
+        return self.target if isinstance(self.target, CodeReference) else self.name
 
 
 _RESNET = "reca_search.models.vision.resnet:ResNet"
@@ -60,26 +71,23 @@ ARCHITECTURES = {
 }
 
 
-def model_label(name: str) -> str:
+def model_label(key: str | CodeReference) -> str:
     """A registered name, or `file:factory`, since factories in different files share names."""
-    if not plugins.is_reference(name):
-        return name
-    file, factory = plugins.split(name)
-    return f"{file.stem}:{factory}"
+    return key if isinstance(key, str) else f"{PurePosixPath(key.file).stem}:{key.name}"
 
 
-def find_architecture(name: str) -> Architecture:
-    """The registered architecture that `name` spells, or the user's own from `file.py:factory`."""
-    if not plugins.is_reference(name):
-        return ARCHITECTURES[match(name, ARCHITECTURES, "model", "your own as file.py:factory")]
+def find_architecture(given: str | CodeReference | Target) -> Architecture:
+    """The registered architecture that a name spells, or the one that a user's code builds."""
+    key = as_reference(given)
+    if isinstance(key, str):
+        return ARCHITECTURES[match(key, ARCHITECTURES, "model", "your own as file.py:factory")]
     supplied = ["classes", "num_classes", "input_shape", "activation"]
     advice = "For the data's own sizes, take `classes` or `num_classes`, and `input_shape`"
-    settings = plugins.settings_of(plugins.load(name), supplied, advice)
-    return Architecture(model_label(name), name, settings)
+    settings = settings_of(arguments_of(load(key)), supplied, advice)
+    return Architecture(model_label(key), key, settings)
 
 
-def configure_model(name: str, /, **settings: object) -> ModelConfig:
-    """The architecture that `name` spells, with these settings checked and the other defaults."""
-    architecture = find_architecture(name)
-    known_as = name if plugins.is_reference(name) else architecture.name
-    return ModelConfig(known_as, resolve(architecture.settings, settings))
+def configure_model(given: str | CodeReference | Target, /, **settings: object) -> ModelConfig:
+    """The architecture, with these settings checked and the defaults for the rest."""
+    architecture = find_architecture(given)
+    return ModelConfig(architecture.key, resolve(architecture.settings, settings))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from reca_search.activations.factory import make_activation
 from reca_search.activations.parametric import ParametricActivation
 from reca_search.activations.reflected import ConcatenatedReLU, ReflectedReLU
-from reca_search.activations.registry import ActivationConfig
+from reca_search.activations.registry import ORIGINAL, ActivationConfig
 from reca_search.kernels import elementwise
 from reca_search.kernels.fused import Formula, fused
 from reca_search.kernels.launch import kernels_serve
@@ -107,16 +107,23 @@ class Sites:
     config: ActivationConfig
     fold: bool = True
 
-    def __call__(self, shape: tuple[int, ...], early: bool, norm: bool = True) -> Site:
-        """A new site for samples of `shape`, in an early stage of the network or a late one."""
-        return Site(shape[0], self.activation(shape, early), norm, self.fold)
+    def __call__(
+        self,
+        shape: tuple[int, ...],
+        early: bool,
+        norm: bool = True,
+        usual: type[nn.Module] = nn.ReLU,
+    ) -> Site:
+        """A new site for samples of `shape`, in an early stage of the network or a late one.
+
+        `usual` is the activation that the architecture was published with.
+        """
+        activation = usual() if self.config.family == ORIGINAL else self.activation(shape, early)
+        return Site(shape[0], activation, norm, self.fold)
 
     def activation(self, shape: tuple[int, ...], early: bool, channel_dim: int = 1) -> nn.Module:
         """The family's module where its placement puts it, and ReLU elsewhere."""
-        placed = self.config.settings.get("placement", "all") in (
-            "all",
-            "early" if early else "late",
-        )
+        placed = self.config.placement in ("all", "early" if early else "late")
         return make_activation(
             self.config if placed else ActivationConfig("relu"), shape, channel_dim
         )

@@ -4,12 +4,12 @@ import traceback
 from pathlib import Path
 
 # The files of users' code that this process has run.
-user_folders: set[Path] = set()
+user_files: set[str] = set()
 
 
 def describe_error(error: BaseException) -> str:
     """The error's type and message, with the line of the user's code that it came from, if any."""
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if Path(frame.filename).parent in user_folders]
+    theirs = [frame for frame in frames if frame.filename in user_files]
     where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
     return f"{type(error).__name__}: {error}{where}"

@@ -40,14 +40,15 @@ class Block(nn.Module):
     ) -> None:
         super().__init__()
         size, hidden, squeezed, outputs, stride = row
+        usual = nn.ReLU if early else nn.Hardswish
         self.expand = nn.Sequential()
         self.residual = stride == 1 and outputs == shape[0]
         self.emitted = 1 if site is None else site.emitted
         if site is None:
-            site = sites((hidden, *shape[1:]), early)
+            site = sites((hidden, *shape[1:]), early, usual=usual)
             self.expand.extend([Conv(shape[0], hidden, 1), site])
         self.depthwise = site.conv(hidden, size, stride=stride, groups=hidden)
-        self.site = sites((hidden, *halved(shape[1:], stride)), early)
+        self.site = sites((hidden, *halved(shape[1:], stride)), early, usual=usual)
         self.gate = None
         if squeezed:
             self.gate = nn.Sequential(
@@ -78,7 +79,7 @@ class MobileNetV3Small(nn.Module):
         side = min(input_shape[1:])
         stride = 2 if side >= 128 else 1
         shape = (scaled(16, width), *halved(input_shape[1:], stride))
-        stem = sites(shape, early=True)
+        stem = sites(shape, early=True, usual=nn.Hardswish)
         self.features = nn.Sequential(Conv(input_shape[0], shape[0], 3, stride=stride), stem)
         for index, (size, *channels, stride) in enumerate(_BLOCKS):
             hidden, squeezed, outputs = (count and scaled(count, width) for count in channels)
@@ -87,10 +88,10 @@ class MobileNetV3Small(nn.Module):
             early = index < _EARLY_BLOCKS
             self.features.append(Block(shape, row, sites, early, stem if index == 0 else None))
             shape = (outputs, *halved(shape[1:], stride))
-        site = sites((scaled(576, width), *shape[1:]), early=False)
+        site = sites((scaled(576, width), *shape[1:]), early=False, usual=nn.Hardswish)
         self.features.extend([Conv(shape[0], site.channels, 1), site])
         self.hidden = site.linear(scaled(1024, width))
-        self.site = sites((scaled(1024, width),), early=False, norm=False)
+        self.site = sites((scaled(1024, width),), early=False, norm=False, usual=nn.Hardswish)
         self.classifier = self.site.linear(classes)
 
     def forward(self, x: Tensor) -> Tensor:

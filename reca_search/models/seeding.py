@@ -1,0 +1,112 @@
+"""Gives each run its own initial weights, even if a user's code sets a seed of its own."""
+
+import random
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# Whatever takes a seed as its first argument, outside torch.
+_SEEDERS = (
+    (random, "seed"),
+    (random, "Random"),
+    (np.random, "seed"),
+    (np.random, "default_rng"),
+    (np.random, "RandomState"),
+)
+
+
+def derived_seed(seed: int, name: object) -> int:
+    """The seed of one of a run's separate streams of random numbers."""
+    return zlib.crc32(f"{seed}/{name}".encode())
+
+
+class FixedSeeds(TorchDispatchMode):
+    """Notes in `found` whether code uses a seed that is not the run's. With `mix`, it gets another.
+
+    Torch is watched where it draws, which finds every way to seed it, a Generator's too.
+    """
+
+    def __init__(self, seed: int, mix: bool) -> None:
+        super().__init__()
+        self.seed, self.mix = seed, mix
+        self.found = False
+        self.watching = False
+        self.ours: set[int] = set()
+
+    @contextmanager
+    def watch(self) -> Iterator[None]:
+        """Watch the block, in which torch's present seed counts as the run's."""
+        self.ours.add(torch.initial_seed())
+        originals = [getattr(owner, name) for owner, name in _SEEDERS]
+        for (owner, name), original in zip(_SEEDERS, originals, strict=True):
+            setattr(owner, name, self._watched(original))
+        self.watching = True
+        try:
+            with self:
+                yield
+        finally:
+            self.watching = False  # a library that was imported meanwhile keeps the stand-ins
+            for (owner, name), original in zip(_SEEDERS, originals, strict=True):
+                setattr(owner, name, original)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For our own code, which seeds too."""
+        was, self.watching = self.watching, False
+        try:
+            yield
+        finally:
+            self.watching = was
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self.watching and torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()):
+            given = [
+                each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator)
+            ]
+            generator = given[0] if given else torch.default_generator
+            if generator.initial_seed() not in self.ours:
+                seed = self._replaced(generator.initial_seed())
+                if self.mix:
+                    self.ours.add(generator.manual_seed(seed).initial_seed())
+        return func(*args, **kwargs)
+
+    def _replaced(self, seed: Any) -> Any:
+        if not (self.watching and isinstance(seed, int | np.integer | str)):
+            return seed
+        self.found = True
+        return derived_seed(self.seed, seed) if self.mix else seed
+
+    def _watched(self, original: Any) -> Callable[..., Any]:
+        def call(function: Any, args: Any, named: Any) -> Any:
+            return function(
+                *map(self._replaced, args[:1]),
+                *args[1:],
+                **{k: self._replaced(v) for k, v in named.items()},
+            )
+
+        if not isinstance(original, type):
+            return lambda *args, **named: call(original, args, named)
+
+        class StandIn(type):
+            """Makes and recognises instances of the original class."""
+
+            def __call__(cls, *args: Any, **named: Any) -> Any:
+                return (
+                    call(original, args, named) if cls is made else super().__call__(*args, **named)
+                )
+
+            def __instancecheck__(cls, instance: object) -> bool:
+                return (
+                    isinstance(instance, original)
+                    if cls is made
+                    else super().__instancecheck__(instance)
+                )
+
+        made = StandIn(original.__name__, (original,), {})
+        return made
