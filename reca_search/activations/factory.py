@@ -75,6 +75,7 @@ def _make_own(
         arguments["channel_dim"] = channel_dim
     if is_function_of_input(target):
         return FunctionActivation(target, arguments)
+    dtype = torch.get_default_dtype()
     try:
         with seeded_process_state(int(torch.randint(2**31, (), device="cpu"))):
             module = target(**arguments)
@@ -83,8 +84,10 @@ def _make_own(
                     f"{reference} gave a {type(module).__name__}, not a torch.nn.Module"
                 )
             module = unshared(module, target(**arguments))
-            if counts and not family.widens:
-                module = fit_layout(module, shape, _channel_axis(shape, channel_dim))
+            if torch.get_default_dtype() != dtype:
+                module.to(dtype)
+        if counts and not family.widens:
+            module = fit_layout(module, shape, _channel_axis(shape, channel_dim))
     except InputError:
         raise
     except (Exception, SystemExit) as error:

@@ -14,7 +14,7 @@ from reca_search.models.seeding import FixedSeeds, derived_seed
 from reca_search.models.sites import Sites
 from reca_search.settings import Scalar
 from reca_search.user_code.arguments import arguments_of
-from reca_search.user_code.loading import load
+from reca_search.user_code.loading import load, plain_names
 from reca_search.user_code.process_state import seeded_process_state
 from reca_search.user_code.reference import CodeReference
 from reca_search.user_code.tracebacks import describe_error
@@ -77,6 +77,7 @@ class UserFactory:
             with (
                 seeded_process_state(seed),
                 seeds.watch(),
+                plain_names(self.reference),
                 torch.device(device) if device else nullcontext(),
             ):
                 network = target(**arguments)

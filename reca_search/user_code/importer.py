@@ -4,7 +4,8 @@ import builtins
 import importlib
 import linecache
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from importlib.util import decode_source
 from pathlib import Path, PurePosixPath
@@ -37,6 +38,7 @@ class SnapshotImporter:
             for path in map(PurePosixPath, [*self.files, *self.folders])
             if path.parent == home and path.stem and not is_installed(path.stem)
         }
+        self.has_plain_names = False
         self.importlib = ModuleType("importlib")
         vars(self.importlib).update(
             __getattr__=lambda name: getattr(importlib, name), import_module=self._import_module
@@ -44,8 +46,29 @@ class SnapshotImporter:
 
     def unload(self) -> dict[str, ModuleType]:
         """Take its modules out of `sys.modules`, so that the next import runs them again."""
-        names = [name for name in list(sys.modules) if name.partition(".")[0] == self.package]
-        return {name: sys.modules.pop(name) for name in names}
+        return {name: sys.modules.pop(name) for name in self._loaded()}
+
+    @contextmanager
+    def plain_names(self) -> Iterator[None]:
+        """Within the block, others find its modules too: `torch.load` may look for `layers.Net`."""
+        self.has_plain_names = True
+        self._add_plain_names()
+        try:
+            yield
+        finally:
+            self.has_plain_names = False
+            for name, module in list(sys.modules.items()):
+                if name.partition(".")[0] in self.homes and getattr(module, "__name__", "") == self._private(name):
+                    del sys.modules[name]
+
+    def _add_plain_names(self) -> None:
+        for name in self._loaded():
+            for top, home in self.homes.items():
+                if f"{name}.".startswith(f"{home}.{top}."):
+                    sys.modules.setdefault(name.removeprefix(f"{home}."), sys.modules[name])
+
+    def _loaded(self) -> list[str]:
+        return [name for name in list(sys.modules) if name.startswith(self.package)]
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         package, *parts = name.split(".")
@@ -75,6 +98,8 @@ class SnapshotImporter:
         linecache.cache[path] = len(source), None, lines, path
         module.__builtins__ = {**vars(builtins), "__import__": self._import}
         exec(code, vars(module))
+        if self.has_plain_names:
+            self._add_plain_names()
 
     def _private(self, name: str) -> str:
         home = self.homes.get(name.partition(".")[0])

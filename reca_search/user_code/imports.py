@@ -83,16 +83,17 @@ def _imports(file: Path) -> Iterator[tuple[int, str]]:
         tree = ast.parse(file.read_bytes())
     except (SyntaxError, ValueError):
         return  # running it will say so, with the line
+    importers = {"import_module", "__import__"}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.alias) and node.name == "import_module" and node.asname:
+            importers.add(node.asname)
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((0, each.name) for each in node.names)
         elif isinstance(node, ast.ImportFrom):
             for each in node.names:
-                name = "__init__" if each.name == "*" and node.module is None else each.name
-                yield node.level, ".".join(filter(None, [node.module, name.strip("*")]))
-        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(
-            ("import_module", "__import__")
-        ):
+                yield node.level, f"{node.module}.{each.name}" if node.module else each.name
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] in importers:
             given = [*node.args, *(each.value for each in node.keywords)]
             name, package = [*map(_pattern, given), "*", "*"][:2]
             if name.startswith(".") and "*" not in package:
@@ -111,8 +112,10 @@ def _pattern(node: ast.expr) -> str:
             pieces = list(parts)
         case ast.BinOp(op=ast.Add()):
             pieces = [node.left, node.right]
-        case ast.FormattedValue(value=ast.Name(id="__name__" | "__package__")):
+        case ast.FormattedValue(value=value):
+            return _pattern(value)
+        case ast.Name(id="__name__" | "__package__"):
             return ""
         case _:
             return "*"
-    return re.sub(r"\*+", "*", "".join(map(_pattern, pieces))) or "*"
+    return re.sub(r"\*+", "*", "".join(map(_pattern, pieces)))

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import inspect
 import sys
+from contextlib import AbstractContextManager, nullcontext
 
 from reca_search.errors import InputError
 from reca_search.user_code.importer import SnapshotImporter
@@ -12,7 +13,7 @@ from reca_search.user_code.reference import CodeReference, is_reference
 from reca_search.user_code.sources import Target, live_objects, read_code, sources_of
 from reca_search.user_code.tracebacks import describe_error
 
-_importers: dict[str, SnapshotImporter] = {}
+_importers: dict[object, SnapshotImporter] = {}
 
 
 def as_reference(given: str | CodeReference | Target) -> str | CodeReference:
@@ -34,25 +35,33 @@ def load(reference: CodeReference, afresh: bool = False) -> Target:
     return found
 
 
-def _module(reference: CodeReference, afresh: bool) -> object:
+def plain_names(reference: CodeReference) -> AbstractContextManager[None]:
+    """Within the block, a pickle finds the user's modules under the names that they import."""
+    return nullcontext() if reference.digest in live_objects else _importer(reference).plain_names()
+
+
+def _importer(reference: CodeReference) -> SnapshotImporter:
     sources = sources_of(reference)
-    package = (
-        "user_code_" + hashlib.sha256(repr((reference.file, sources)).encode()).hexdigest()[:16]
-    )
-    if package not in _importers:
-        _importers[package] = SnapshotImporter(package, reference.file, sources)
-        sys.meta_path.insert(0, _importers[package])
-    importer = _importers[package]
+    key = reference.file, sources.root, *sorted(sources.files.items())
+    if key not in _importers:
+        package = f"user_code_{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
+        _importers[key] = SnapshotImporter(package, reference.file, sources)
+        sys.meta_path.insert(0, _importers[key])
+    return _importers[key]
+
+
+def _module(reference: CodeReference, afresh: bool) -> object:
+    importer = _importer(reference)
     earlier = importer.unload() if afresh else {}
     if importer.entry_name in sys.modules:
         return sys.modules[importer.entry_name]
     try:
-        with preserved_process_state():
+        with preserved_process_state(), importer.plain_names():
             return importlib.import_module(importer.entry_name)
     except (Exception, SystemExit) as error:
         importer.unload()
         if earlier:
-            # It cannot run twice, as when it registers an operator. `models.own` copies its state.
+            # It cannot run twice, as when it registers an operator. What it shares is copied.
             sys.modules.update(earlier)
             return sys.modules[importer.entry_name]
         message = f"{importer.root / reference.file} failed to import: {describe_error(error)}"

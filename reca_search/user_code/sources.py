@@ -53,6 +53,8 @@ def sources_of(reference: CodeReference) -> Sources:
             )
         raise InputError(f"the code of {reference} has not been read; name it by its file")
     entry, sources = _snapshots[reference.digest]
+    if entry == reference.file:
+        return sources
 
     def moved(path: str) -> str:
         """Equal code may have been read under another name."""

@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 
@@ -5,11 +6,13 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from reca_search import swap
 from reca_search.activations import ConcatenatedReLU, ReflectedReLU
 from reca_search.activations.factory import activations_in, make_activation
 from reca_search.activations.reflected import fold
-from reca_search.activations.registry import FAMILIES, ActivationConfig, configure
+from reca_search.activations.registry import FAMILIES, ActivationConfig, configure, find_family
 from reca_search.errors import InputError
+from reca_search.models import build_model
 
 OWN = """
 import torch
@@ -27,6 +30,19 @@ def not_a_module():
 
 def broken():
     raise KeyError("oops")
+
+def swish(x):
+    return -x
+
+def scaled(z, gain, shift: float = 0.0):
+    return gain * z + shift
+
+@torch.jit.script
+def scripted(x, gain: float = 2.0, shift: float = 0.0):
+    return gain * x + shift
+
+def made(gain, shift=0.0):
+    return torch.nn.Threshold(100, gain + shift)
 """
 
 
@@ -83,6 +99,71 @@ def test_granularity_sets_the_parameters_shape(own, granularity, channel_dim, bu
 def test_a_users_activation_that_cannot_be_made_is_named(own, name, why):
     with pytest.raises(InputError, match=f"{name}.*{why}"):
         make_activation(ActivationConfig(f"{own}:{name}"), (3,))
+
+
+def test_a_users_function_is_never_taken_for_the_built_in_of_its_name(own):
+    config = configure(f"{own}:swish")
+    assert find_family(config.family).name == "swish"
+    model = torch.nn.Sequential(*(make_activation(c, (1,)) for c in (config, configure("swish"))))
+    assert model[0](torch.ones(1)) == -1
+    assert ([*activations_in(model, config.family)], [*activations_in(model)]) == (["0"], ["0", "1"])
+
+
+@pytest.mark.parametrize("name", ["scaled", "scripted", "made"])
+def test_a_function_gets_its_further_arguments_as_settings(own, name):
+    module = make_activation(configure(f"{own}:{name}", gain=3, shift=0.5), (1,))
+    assert copy.deepcopy(module)(torch.ones(1)) == 3.5
+
+
+@pytest.mark.parametrize("live", [torch.tanh, torch.nn.Tanh, F.tanh, lambda t: t.tanh()])
+def test_a_live_class_or_function_is_an_activation(live):
+    x = torch.randn(2, 3)
+    assert torch.equal(swap(torch.nn.Sequential(torch.nn.ReLU()), live, x)(x), x.tanh())
+
+
+def taking_channels(argument, trailing):
+    """A class whose one argument has this name, for tensors with `trailing` axes after channels."""
+
+    class Scale(torch.nn.Module):
+        def __init__(self, **given):
+            super().__init__()
+            gains = torch.arange(given[argument]).float()
+            self.gain = torch.nn.Parameter(gains.view(1, -1, *[1] * trailing))
+
+        def forward(self, x):
+            return self.gain * x
+
+    return eval(f"lambda {argument}: Scale({argument}={argument})", {"Scale": Scale})
+
+
+@pytest.mark.parametrize("argument", ["channels", "num_features", "dim", "in_channels", "c1", "width"])
+@pytest.mark.parametrize("trailing", [0, 1, 2])
+def test_a_required_channel_count_is_the_sites_in_any_layout(argument, trailing):
+    config = configure(taking_channels(argument, trailing))
+    for shape, axis in [((3, 3, 3), 1), ((3,), 1), ((5, 3), -1), ((3, 5), 1), ((4, 4, 3), -1)]:
+        y = make_activation(config, shape, axis)(torch.ones(2, *shape))
+        assert y.shape == (2, *shape)
+        assert (y.movedim(axis, -1) == torch.arange(3)).all()
+
+
+def test_any_other_required_argument_must_be_given():
+    target = taking_channels("order", 0)
+    with pytest.raises(InputError, match=r"`order` has no default.* `channels` stands for"):
+        configure(target)
+    assert make_activation(configure(target, order="channels"), (7,)).gain.shape == (1, 7)
+    assert make_activation(configure(taking_channels("width", 0), width=2), (7,)).gain.numel() == 2
+
+
+def test_arguments_that_are_named_like_our_settings_stay_the_users():
+    class Named(torch.nn.Identity):
+        def __init__(self, shape, width="matched", placement="late", granularity=3, l2=0.5):
+            super().__init__()
+            self.given = shape[0], width, placement, granularity, l2
+
+    config = configure(Named, l2=2.0)
+    assert (config.placement, config.granularity, config.l2) == ("all", "channel", 0)
+    made = activations_in(build_model("small_cnn", activation=config), Named).values()
+    assert [each.given for each in made] == [(n, "matched", "late", 3, 2) for n in (16, 32, 32, 64)]
 
 
 def test_a_channel_axis_that_is_not_there_is_refused():

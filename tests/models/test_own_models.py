@@ -1,10 +1,16 @@
 import pytest
 import torch
+import torchvision
+from torch import nn
 
 from reca_search.activations.registry import configure
 from reca_search.errors import InputError
 from reca_search.models import build_model
 from reca_search.models.build import count_parameters
+from reca_search.models.own import describe_own_model, same_as_format_1, size_hint
+from reca_search.models.registry import ModelConfig, configure_model
+from reca_search.models.sites import Site
+from reca_search.models.swap.options import SwapOptions
 
 OWN = """
 import math
@@ -52,6 +58,18 @@ def broken():
 
 def not_a_module():
     return {}
+
+def required(hidden, classes):
+    return plain(classes, (1, 4, 4), hidden)
+
+def optional(classes, activation=None):
+    return by_class(classes, (lambda: activation(7)) if activation else nn.Mish)
+
+def exits():
+    raise SystemExit("no GPU")
+
+def for_colour(classes):
+    return nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU())
 """
 
 
@@ -107,6 +125,9 @@ def test_a_factory_with_a_width_is_matched_to_relu(build):
         ("shapeless", "reca", "with the shape of one sample"),
         ("misnamed", "reca", "`n_classes` has no default.* take `classes`"),
         ("for_larger_images", "reca", "set data.image_size"),
+        ("for_colour", "reca", "to have 3 channels(?!.*image_size)"),
+        ("required", "reca", "`hidden` has no default, so it needs a value"),
+        ("exits", "reca", "SystemExit: no GPU"),
         ("built", "reca", "name its class"),
         ("not_a_module", "reca", "gave a dict"),
     ],
@@ -114,3 +135,69 @@ def test_a_factory_with_a_width_is_matched_to_relu(build):
 def test_what_cannot_be_built_is_explained(build, name, activation, why):
     with pytest.raises(InputError, match=why):
         build(name, activation)
+
+
+def test_an_argument_without_a_default_is_a_setting(build):
+    assert build("required", "relu", hidden=5)[1].out_features == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("optional", nn.Mish), ("by_class", nn.ReLU), ("asking", nn.ReLU)]
+)
+def test_original_leaves_a_factory_its_own_activation(build, name, kind):
+    untouched, changed = build(name, "original"), build(name, "elu")
+    assert (type(untouched[2]), type(changed[2])) == (kind, nn.ELU)
+    assert torch.equal(untouched[-1].weight, changed[-1].weight)
+
+
+def test_original_gives_mobilenet_the_activations_that_torchvision_has():
+    ours = build_model("mobilenet_v3_small", activation="original")
+    theirs = torchvision.models.mobilenet_v3_small().named_modules()
+    expected = [m for name, m in theirs if "activation" not in name and not [*m.children()]]
+    assert [type(m.activation) for m in ours.modules() if isinstance(m, Site)] == [
+        type(m) for m in expected if isinstance(m, nn.ReLU | nn.Hardswish)
+    ]
+
+
+def two_sites(classes):
+    return nn.Sequential(nn.Flatten(), nn.GELU(), nn.Linear(16, classes), nn.GELU())
+
+
+def test_a_study_chooses_what_is_swapped_and_original_is_never_touched():
+    model = ModelConfig(configure_model(two_sites).name, swap=SwapOptions(exclude=("3",)))
+    for activation, kinds in {"elu": [nn.ELU, nn.GELU], "original": [nn.GELU] * 2}.items():
+        assert [*map(type, build_model(model, 3, (1, 4, 4), activation)[1::2])] == kinds
+
+
+@pytest.mark.parametrize("model", ["small_cnn", lambda activation: activation(3)])
+def test_a_choice_of_sites_is_refused_where_nothing_is_swapped(model):
+    with pytest.raises(InputError, match="include and exclude"):
+        build_model(ModelConfig(model, swap=SwapOptions(include=("stem",))))
+
+
+def test_each_kind_of_model_is_described(build, tmp_path):
+    def describe(name):
+        model = configure_model(f"{tmp_path}/own.py:{name}")
+        assert same_as_format_1(model, 3, (1, 4, 4))
+        return " ".join(describe_own_model(model, configure("elu"), 3, torch.ones(2, 1, 4, 4)))
+
+    assert "asks for 4 activations" in describe("asking")
+    assert "With elu" in describe("plain")
+
+
+@pytest.mark.parametrize(
+    ("layer", "advised"),
+    [
+        (nn.Conv2d(1, 1, 5), True),
+        (nn.MaxPool2d(8), True),
+        (nn.LayerNorm([8, 8]), True),
+        (lambda x: x.view(2, 64), True),
+        (nn.Conv2d(3, 1, 1), False),
+        (nn.Conv2d(1, 1, 1).double(), False),
+        (lambda x: x.missing, False),
+    ],
+)
+def test_only_an_error_of_size_gets_advice_on_the_size(layer, advised):
+    with pytest.raises((RuntimeError, AttributeError)) as caught:
+        layer(torch.zeros(2, 1, 4, 4))
+    assert ("data.image_size" in size_hint(caught.value)) == advised
