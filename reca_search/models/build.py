@@ -14,10 +14,12 @@ from reca_search.activations.registry import ActivationConfig, configure
 from reca_search.errors import InputError
 from reca_search.models import own
 from reca_search.models.layers import Conv, Linear
+from reca_search.models.own_build import RELU, refuse_selection, with_lazy_layers
+from reca_search.models.own_factory import UserFactory
+from reca_search.models.own_memory import refuse_too_large
 from reca_search.models.registry import ModelConfig, configure_model, find_architecture
 from reca_search.models.seeding import derived_seed
 from reca_search.models.sites import Sites
-from reca_search.models.user_factory import UserFactory
 from reca_search.settings import Scalar
 from reca_search.user_code.loading import load
 from reca_search.user_code.process_state import seeded_process_state
@@ -57,9 +59,9 @@ def build_model(
     if seed is None:
         seed = int(torch.randint(2**31, (), device="cpu"))
     if isinstance(config.name, CodeReference):
-        own.refuse_too_large(config, classes, shape)
+        refuse_too_large(config, classes, shape)
     else:
-        own.refuse_selection(config)
+        refuse_selection(config)
     if activation.matches_width and own.can_narrow(config, classes, shape):
         frozen = (tuple(config.settings.items()), tuple(activation.settings.items()))
         width = _matched_width(config.name, classes, shape, activation.family, *frozen)
@@ -111,11 +113,11 @@ def _matched_width(
         narrowed = {**dict(model_settings), "width": width}
         if isinstance(name, CodeReference):
             built = UserFactory(name, classes, shape, narrowed)(0, source, device="cpu")
-            return count_parameters(own.with_lazy_layers(built.network, shape), folded=True)
+            return count_parameters(with_lazy_layers(built.network, shape), folded=True)
         with torch.device("meta"), torch.random.fork_rng(devices=[]):
             return count_parameters(_construct(name, classes, shape, source, narrowed), folded=True)
 
-    target = count(full, own.RELU)
+    target = count(full, RELU)
     misses = {}
     low, high = 0.0, float(full)
     # The count grows about as the square of the width, which makes a good first guess.

@@ -50,7 +50,7 @@ class SnapshotImporter:
 
     @contextmanager
     def plain_names(self) -> Iterator[None]:
-        """Within the block, others find its modules too: `torch.load` may look for `layers.Net`."""
+        """Within the block, `torch.load` too finds a class such as `layers.Net`."""
         self.has_plain_names = True
         self._add_plain_names()
         try:
@@ -58,7 +58,8 @@ class SnapshotImporter:
         finally:
             self.has_plain_names = False
             for name, module in list(sys.modules.items()):
-                if name.partition(".")[0] in self.homes and getattr(module, "__name__", "") == self._private(name):
+                is_plain = name.partition(".")[0] in self.homes
+                if is_plain and module is sys.modules.get(self._private(name)):
                     del sys.modules[name]
 
     def _add_plain_names(self) -> None:

@@ -106,7 +106,8 @@ def test_a_users_function_is_never_taken_for_the_built_in_of_its_name(own):
     assert find_family(config.family).name == "swish"
     model = torch.nn.Sequential(*(make_activation(c, (1,)) for c in (config, configure("swish"))))
     assert model[0](torch.ones(1)) == -1
-    assert ([*activations_in(model, config.family)], [*activations_in(model)]) == (["0"], ["0", "1"])
+    assert [*activations_in(model, config.family)] == ["0"]
+    assert [*activations_in(model)] == ["0", "1"]
 
 
 @pytest.mark.parametrize("name", ["scaled", "scripted", "made"])
@@ -122,7 +123,7 @@ def test_a_live_class_or_function_is_an_activation(live):
 
 
 def taking_channels(argument, trailing):
-    """A class whose one argument has this name, for tensors with `trailing` axes after channels."""
+    """A factory with one argument of this name, for `trailing` axes after the channels."""
 
     class Scale(torch.nn.Module):
         def __init__(self, **given):
@@ -136,7 +137,9 @@ def taking_channels(argument, trailing):
     return eval(f"lambda {argument}: Scale({argument}={argument})", {"Scale": Scale})
 
 
-@pytest.mark.parametrize("argument", ["channels", "num_features", "dim", "in_channels", "c1", "width"])
+@pytest.mark.parametrize(
+    "argument", ["channels", "num_features", "dim", "in_channels", "c1", "width"]
+)
 @pytest.mark.parametrize("trailing", [0, 1, 2])
 def test_a_required_channel_count_is_the_sites_in_any_layout(argument, trailing):
     config = configure(taking_channels(argument, trailing))

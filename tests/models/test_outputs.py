@@ -7,6 +7,7 @@ import torch
 from reca_search.errors import InputError
 from reca_search.models.outputs import main_output
 
+
 @dataclass
 class Answer:
     logits: torch.Tensor
