@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from reca_search.cache import version_of
 from reca_search.errors import InputError
-from reca_search.tasks.images.data.origin import Images, Origin, version_of
+from reca_search.tasks.images.data.origin import Images, Origin
 from reca_search.tasks.images.data.pictures import fitted
 from reca_search.tasks.images.data.registry import IDX_FILES, Source
 

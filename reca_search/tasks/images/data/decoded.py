@@ -3,14 +3,13 @@
 import hashlib
 from contextlib import closing
 from dataclasses import dataclass
-from math import prod
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reca_search import files
-from reca_search.cache import Notify, cache_root, writing_to
+from reca_search.cache import Notify, cache_root, fill
 from reca_search.tasks.images.data.origin import Images, Origin
 
 # Raise this when the same files would decode to other pixels, or the table changes.
@@ -38,15 +37,14 @@ def decode(origin: Origin, size: int | None, progress: Notify) -> Decoded:
     key = hashlib.sha256(ascii((FORMAT, origin.place, size)).encode()).hexdigest()[:16]
     folder = cache_root() / "decoded" / key
     file = folder / f"{origin.version}.u8"
-    with writing_to(folder, progress):
-        if file.exists() and file.with_suffix(".npz").exists():
-            decoded = _load(file)
-            if file.stat().st_size == len(decoded.labels) * prod(decoded.shape):
-                return decoded
+
+    def write() -> None:
         for outdated in folder.iterdir():
             outdated.unlink()
         _store(origin.read(size), file, progress)
-        return _load(file)
+
+    fill(folder, origin.version, write, progress)
+    return _load(file)
 
 
 def _store(images: Images, file: Path, progress: Notify) -> None:

@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 from statistics import median_low
 
+from reca_search.cache import version_of
 from reca_search.errors import InputError
 from reca_search.settings import match, spelling
 from reca_search.tasks.images.data import pictures
 from reca_search.tasks.images.data.listing import Listing, list_folder
-from reca_search.tasks.images.data.origin import Images, Origin, version_of
+from reca_search.tasks.images.data.origin import Images, Origin
 from reca_search.tasks.images.data.registry import SOURCES, Source
 from reca_search.tasks.images.data.workers import map_files
 

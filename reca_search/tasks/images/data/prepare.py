@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from reca_search import files
-from reca_search.cache import Notify, cache_root, writing_to
+from reca_search.cache import Notify, cache_root, fill
 from reca_search.errors import InputError
 from reca_search.settings import resolve
 from reca_search.tasks.images.data.decoded import Decoded, decode
@@ -41,11 +41,13 @@ def prepare(config: DataConfig, progress: Notify | None = None) -> Dataset:
     fingerprint = content.hexdigest()[:24]
 
     folder = cache_root() / "prepared" / fingerprint
-    with writing_to(folder, progress):
-        if not _is_whole(folder, len(rows) * prod(shape)):
-            progress("Splitting the images")
-            _write(folder, table, rows, shape[0], training=sizes[0] + sizes[1])
-        mean, std = json.loads((folder / STATISTICS_FILE).read_text())
+
+    def write() -> None:
+        progress("Splitting the images")
+        _write(folder, table, rows, shape[0], training=sizes[0] + sizes[1])
+
+    fill(folder, fingerprint, write, progress)
+    mean, std = json.loads((folder / STATISTICS_FILE).read_text())
     return Dataset(
         config,
         folder,
@@ -58,11 +60,6 @@ def prepare(config: DataConfig, progress: Notify | None = None) -> Dataset:
         *sizes,
         notes=origin.notes + splits.notes,
     )
-
-
-def _is_whole(folder: Path, image_bytes: int) -> bool:
-    present = all((folder / name).exists() for name in (IMAGES_FILE, LABELS_FILE, STATISTICS_FILE))
-    return present and (folder / IMAGES_FILE).stat().st_size == image_bytes
 
 
 def _write(folder: Path, table: Decoded, rows: Rows, channels: int, training: int) -> None:

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from reca_search.cache import Notify, cache_root, data_root, writing_to
+from reca_search.cache import Notify, cache_root, data_root, fill, version_of, writing_to
 from reca_search.errors import InputError
 from reca_search.settings import match
 from reca_search.tasks.images.data.arrays import read_cifar, read_digits, read_idx
 from reca_search.tasks.images.data.download import download, file_name, unpack
 from reca_search.tasks.images.data.folders import read_folder
-from reca_search.tasks.images.data.origin import Origin, version_of
+from reca_search.tasks.images.data.origin import Origin
 from reca_search.tasks.images.data.registry import SOURCES, Source
 
 
@@ -44,10 +44,9 @@ def find_origin(dataset: str, progress: Notify) -> Origin:
         if archive is None:
             download(source, places[0], progress)
             archive = _archive(source, places)
-        if archive:
-            places = [store / version_of([archive])]
-            if not places[0].exists():
-                unpack(archive, places[0], progress)
+    if archive:
+        fill(store, version_of([archive]), lambda: unpack(archive, store, progress), progress)
+        places = [store]
     if origin := _unpacked(source, places):
         return origin
     raise InputError(f"{archive} does not hold {source.name}; replace or delete it")

@@ -104,12 +104,25 @@ def test_runs_that_start_together_decode_once(folder):
         assert sum(pool.map(decodes, [root] * 4)) == 1
 
 
-def test_a_cut_off_cache_is_rebuilt(folder, prepared, stored):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda file: file.unlink(),
+        lambda file: file.write_bytes(b""),
+        lambda file: file.write_bytes(file.read_bytes()[:-9]),
+        lambda file: file.write_bytes(file.read_bytes()[::-1]),
+    ],
+    ids=["removed", "emptied", "cut off", "garbled"],
+)
+def test_any_damaged_file_of_the_cache_is_made_again(folder, prepared, stored, damage):
     root = folder(SPLIT)
-    whole = stored(prepared(root))
-    for file in cache_root().glob("*/*/*.u8"):
-        os.truncate(file, 100)
-    assert stored(prepared(root)) == whole
+    data = prepared(root)
+    whole = stored(data)
+    for file in [file for file in cache_root().rglob("*") if file.is_file()]:
+        damage(file)
+        if not file.is_relative_to(data.folder):
+            shutil.rmtree(data.folder)  # so that it is cut from the decoded images again
+        assert (prepared(root), stored(data)) == (data, whole), file
 
 
 def test_a_full_disk_is_explained_and_leaves_nothing(folder, prepared):

@@ -4,15 +4,19 @@ import http.server
 import pickle
 import shutil
 import struct
+import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from reca_search.cache import cache_root
 from reca_search.errors import InputError
+from reca_search.tasks.images.data import download
 from reca_search.tasks.images.data.registry import IDX_FILES, SOURCES
 
 
@@ -178,3 +182,83 @@ def test_an_archive_put_there_by_hand_is_used_without_writing_beside_it(tmp_path
     archive.write_bytes(archive.read_bytes()[:-100])
     with pytest.raises(InputError, match=r"200\.zip is damaged"):
         prepared("tiny_imagenet")
+
+
+@pytest.fixture
+def archive(tmp_path, cifar):
+    """A small CIFAR-100, packed as it is published."""
+    cifar(tmp_path / "packed/cifar-100-python")
+    return Path(
+        shutil.make_archive(tmp_path / "named/cifar-100-python", "gztar", tmp_path / "packed")
+    )
+
+
+def test_cifar_unpacks_on_a_python_without_tar_filters(archive, prepared, monkeypatch):
+    extractall = tarfile.TarFile.extractall
+    monkeypatch.setattr(tarfile.TarFile, "extractall", lambda tar, path: extractall(tar, path))
+    assert prepared("cifar100").test_size == 6
+
+
+def test_an_archive_cannot_write_outside_the_cache(archive, prepared):
+    with tarfile.open(archive, "w:gz") as tarred:
+        tarred.addfile(tarfile.TarInfo("../escaped"))
+    with pytest.raises(InputError, match="escaped lies outside it"):
+        prepared("cifar100")
+    assert not list(cache_root().rglob("escaped"))
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(b"")])
+def test_damaged_files_that_we_unpacked_are_unpacked_again(archive, prepared, damage):
+    data = prepared("cifar100")
+    damage(next(cache_root().rglob("train")))
+    assert prepared("cifar100") == data
+
+
+@pytest.fixture
+def stalling_site(noise, monkeypatch):
+    """Serves a file, but falls silent two thirds through the first answer."""
+    content, starts, over = noise(900_000).tobytes(), [], threading.Event()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked = self.headers.get("Range") if server.resumes else None
+            start = int(asked.removeprefix("bytes=").rstrip("-")) if asked else 0
+            starts.append(start)
+            self.send_response(206 if asked else 200)
+            self.send_header("Content-Length", str(len(content) - start))
+            if asked:
+                self.send_header("Content-Range", f"bytes {start}-899999/900000")
+            self.end_headers()
+            with suppress(ConnectionError):
+                self.wfile.write(content[:600_000] if len(starts) == 1 else content[start:])
+            over.wait()
+
+    def publish(resumes):
+        server.resumes = resumes
+        downloads = {f"http://127.0.0.1:{server.server_port}/x": hashlib.md5(content).hexdigest()}
+        return replace(SOURCES["cifar10"], downloads=downloads), content, starts
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield publish
+        over.set()
+        server.shutdown()
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_a_stalled_download_goes_on_from_where_the_server_can(tmp_path, stalling_site, resumes):
+    source, content, starts = stalling_site(resumes)
+    download.download(source, tmp_path, print)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [content]
+    assert (starts[-1] > 0) == resumes
+
+
+def test_the_next_run_resumes_a_download_that_was_given_up(tmp_path, stalling_site, monkeypatch):
+    source, content, starts = stalling_site(resumes=True)
+    monkeypatch.setattr(download, "RETRIES", 0)
+    with pytest.raises(InputError, match="run again to resume"):
+        download.download(source, tmp_path, print)
+    download.download(source, tmp_path, print)
+    assert ((tmp_path / "x").read_bytes(), starts[-1] > 0) == (content, True)
