@@ -77,3 +77,8 @@ def version_of(paths: Iterable[str | os.PathLike[str]]) -> str:
         stat = os.stat(path)  # noqa: PTH116  (a Path for each of 100,000 images triples the time)
         mark.update(os.fsencode(f"{path} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}\0"))
     return mark.hexdigest()[:16]
+
+
+def digest_of(*values: object) -> str:
+    """A name for the cache's folder for these plain values."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]

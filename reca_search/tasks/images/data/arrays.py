@@ -13,7 +13,7 @@ from PIL import Image
 
 from reca_search.cache import version_of
 from reca_search.errors import InputError
-from reca_search.tasks.images.data.origin import Images, Origin
+from reca_search.tasks.images.data.origin import TEST, TRAIN, Images, Origin
 from reca_search.tasks.images.data.pictures import fitted
 from reca_search.tasks.images.data.registry import IDX_FILES, Source
 
@@ -123,7 +123,7 @@ def _images(classes: tuple[str, ...], blocks: list[Block], side: int | None) -> 
         classes,
         (size[0], size[1], 3 if first.ndim == 4 else 1),
         [label for _, labels, _ in blocks for label in labels],
-        [in_test for _, labels, in_test in blocks for _ in labels],
+        [TEST if in_test else TRAIN for _, labels, in_test in blocks for _ in labels],
         (
             image.tobytes() if image.shape[:2] == size else fitted(Image.fromarray(image), size)
             for images, _, _ in blocks

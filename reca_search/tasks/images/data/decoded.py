@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reca_search import files
-from reca_search.cache import Notify, cache_root, fill
+from reca_search.cache import Notify, cache_root, digest_of, fill
 from reca_search.tasks.images.data.origin import Images, Origin
 
 # Raise this when the same files would decode to other pixels, or the table changes.
-FORMAT = 1
+FORMAT = 2
 
 # Images are ordered by their keyed digest, so this is the seed of every split.
 SPLIT_SEED = b"reca-search"
@@ -28,14 +28,14 @@ class Decoded:
     shape: tuple[int, int, int]  # height, width, channels
     grey: bool  # no image has any colour
     labels: NDArray[np.int64]
-    in_test: NDArray[np.bool_]
+    parts: NDArray[np.int64]  # TRAIN, VALIDATION or TEST
     digests: NDArray[np.uint64]  # of the pixels
+    pixel_range: tuple[float, float] | None = None
 
 
 def decode(origin: Origin, size: int | None, progress: Notify) -> Decoded:
     """The origin's images from the cache, which is filled first if the files are new or changed."""
-    key = hashlib.sha256(ascii((FORMAT, origin.place, size)).encode()).hexdigest()[:16]
-    folder = cache_root() / "decoded" / key
+    folder = cache_root() / "decoded" / digest_of(FORMAT, origin.place, size)
     file = folder / f"{origin.version}.u8"
 
     def write() -> None:
@@ -68,7 +68,8 @@ def _store(images: Images, file: Path, progress: Notify) -> None:
             shape=images.shape,
             grey=grey,
             labels=np.array(images.labels, "<i8"),
-            in_test=np.array(images.in_test, bool),
+            parts=np.array(images.parts, "<i8"),
+            pixel_range=images.pixel_range or (),
             digests=np.frombuffer(digests, "<u8"),
         )
 
@@ -81,6 +82,7 @@ def _load(file: Path) -> Decoded:
             tuple(table["shape"].tolist()),
             bool(table["grey"]),
             table["labels"],
-            table["in_test"],
+            table["parts"],
             table["digests"],
+            tuple(table["pixel_range"].tolist()) or None,
         )

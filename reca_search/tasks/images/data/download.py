@@ -53,9 +53,18 @@ def _fetch(address: str, md5: str, target: Path, progress: Notify) -> None:
             reported = received
             progress(f"Downloading {target.name}: {received / 1e6:.0f} MB")
 
-    patience = {"resume": True, "retries": RETRIES, "timeout": TIMEOUT_SECONDS}
-    plain = {"quiet": True, "use_cookies": False, "user_agent": "reca-search"}
-    fetch = partial(gdown.download, address, str(unchecked), progress=report, **patience, **plain)
+    fetch = partial(
+        gdown.download,
+        address,
+        str(unchecked),
+        quiet=True,
+        progress=report,
+        use_cookies=False,
+        user_agent="reca-search",
+        resume=True,
+        retries=RETRIES,
+        timeout=TIMEOUT_SECONDS,
+    )
     try:
         fetch()
     except gdown.exceptions.DownloadError as error:

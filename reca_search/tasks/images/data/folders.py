@@ -1,159 +1,166 @@
 """Data sets stored as image files: class folders, and Tiny ImageNet's official layout."""
 
+import hashlib
 from collections import Counter
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median_low
+from typing import Any
 
-from reca_search.cache import version_of
+import numpy as np
+from numpy.typing import NDArray
+
+from reca_search.cache import Notify, cache_root, digest_of, fill, version_of
 from reca_search.errors import InputError
-from reca_search.settings import match, spelling
-from reca_search.tasks.images.data import pictures
-from reca_search.tasks.images.data.listing import Listing, list_folder
-from reca_search.tasks.images.data.origin import Images, Origin
+from reca_search.settings import spelling
+from reca_search.tasks.images.data import layout, pictures
+from reca_search.tasks.images.data.groups import find_groups
+from reca_search.tasks.images.data.listing import list_folder
+from reca_search.tasks.images.data.origin import TEST, TRAIN, Images, Origin
+from reca_search.tasks.images.data.pixel_range import find_pixel_range
+from reca_search.tasks.images.data.records import DataConfig
 from reca_search.tasks.images.data.registry import SOURCES, Source
+from reca_search.tasks.images.data.splits import Column, Rows, take_per_class
 from reca_search.tasks.images.data.workers import map_files
 
-Classes = dict[str, list[str]]  # each class's files
-
-_PARTS = {
-    **dict.fromkeys(("train", "training", "trainset", "trainingset"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "valset", "validationset", "dev"), "val"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
-}
-_ANNOTATIONS = "val/val_annotations.txt"
-_EXPECTED = "expected <class>/<image>, or train/<class>/<image> and test/<class>/<image>"
+# Where images have more pixels than this, in all and on average, `per_class` decodes only its own.
+LARGE_FOLDER_PIXELS = 100_000_000
+LARGE_IMAGE_PIXELS = 200 * 200
 
 
-def read_folder(folder: Path, source: Source | None) -> Origin:
-    """The labelled images under `folder`."""
-    notes: list[str] = []
-    try:
-        root = _unwrapped(list_folder(str(folder.resolve())))
-        annotations = Path(root.path, _ANNOTATIONS)
-        if annotations.is_file():
-            source = source or SOURCES["tiny_imagenet"]
-            train, test = _tiny_imagenet(root, annotations)
-            read_too = [str(annotations)]
-        else:
-            train, test = _class_folders(root, notes)
-            read_too = []
-        classes = tuple(sorted(train))
-        if len(classes) < 2:
-            raise InputError(f"{folder} holds fewer than two classes of images; {_EXPECTED}")
-        if not test:
-            notes.append("There is no test folder, so 20% of each class is the test split")
-        label = {name: index for index, name in enumerate(classes)}
-        entries = [
-            (path, label[name] if name in label else label[_class_of(path, name, classes)], in_test)
-            for in_test, part in ((False, train), (True, test))
-            for name, paths in part.items()
-            for path in paths
-        ]
-        version = version_of([path for path, _, _ in entries] + read_too)
-    except OSError as error:
-        raise InputError(f"{error.filename} cannot be read: {error.strerror}") from None
+@dataclass(frozen=True)
+class _Folder:
+    """A folder's labelled image files, none of which has been read."""
+
+    place: str
+    version: str
+    classes: tuple[str, ...]
+    images: list[layout.ImageFile]
+    labels: Column
+    parts: Column
+    notes: tuple[str, ...]
+    tiny_imagenet: bool
+
+    def decode(self, rows: Rows, size: pictures.Size, scale: pictures.Range | None) -> Images:
+        read = partial(pictures.read, size=size, pixel_range=scale)
+        pixels = map_files(read, [self.images[row].path for row in rows])
+        labels, parts = self.labels[rows].tolist(), self.parts[rows].tolist()
+        return Images(self.classes, (*size, 3), labels, parts, pixels, scale)
+
+    def survey(self, function: Callable[[str], Any], progress: Notify) -> NDArray[Any]:
+        """`function` of each file, kept in the cache."""
+        file = cache_root() / "surveyed" / digest_of(self.place, function.__name__) / "values.npy"
+        results = map_files(function, [image.path for image in self.images])
+        fill(file.parent, self.version, lambda: np.save(file, list(results)), progress)
+        return np.load(file)
+
+    def published(self, source: Source) -> Origin:
+        def read(side: int | None) -> Images:
+            side = side or source.side
+            return self.decode(np.arange(len(self.images)), (side, side), None)
+
+        return Origin(self.place, self.version, read, source, self.notes)
+
+
+def read_published_folder(path: Path, source: Source) -> Origin:
+    """A named data set that lies under `path` as image files."""
+    return _list_images(path).published(source)
+
+
+def read_own_folder(config: DataConfig, progress: Notify, may_sample: bool) -> Origin:
+    """A user's images. If they are large and `may_sample`, only those that `per_class` takes."""
+    if not Path(config.dataset).is_dir():
+        raise InputError(f"there is no folder {config.dataset}")
+    folder = _list_images(Path(config.dataset))
+    if folder.tiny_imagenet:
+        return folder.published(SOURCES["tiny_imagenet"])
+    groups = find_groups(folder.images, config)
+    # Every header is read, so that a bad file is named at once.
+    headers = [pictures.Header(*h) for h in folder.survey(pictures.read_header, progress).tolist()]
+    rows = np.arange(len(headers))
+    if config.per_class and may_sample and _is_large(headers):
+        rows = _sample(folder, folder.survey(_digest_of_file, progress), config.per_class, groups)
+    sampled = len(rows) < len(headers)
 
     def read(side: int | None) -> Images:
-        paths, labels, in_test = zip(*entries, strict=True)
-        size = (side, side) if source and side else _size(paths, in_test.count(False), side)
-        pixels = map_files(partial(pictures.read, size=size), paths)
-        return Images(classes, (*size, 3), labels, in_test, pixels)
+        training = [headers[row] for row in np.flatnonzero(folder.parts != TEST)]
+        deep = [row for row in rows if headers[row].white and folder.parts[row] == TRAIN]
+        scale = find_pixel_range({folder.images[row].path: headers[row].white for row in deep})
+        return folder.decode(rows, (side, side) if side else _usual_size(training), scale)
 
-    return Origin(str(folder.resolve()), version, read, source, tuple(notes))
+    return Origin(
+        f"{folder.place} {config.per_class} {config.groups}" if sampled else folder.place,
+        folder.version,
+        read,
+        source=None,
+        notes=folder.notes,
+        paths=[folder.images[row].path for row in rows],
+        groups=None if groups is None else groups[rows],
+        sampled=sampled,
+    )
 
 
-def _size(paths: tuple[str, ...], training: int, side: int | None) -> pictures.Size:
-    """The size to decode at. Every header is read, so that a bad file is named at once."""
-    with closing(map_files(pictures.measure, paths)) as measured:
-        sizes = list(measured)[:training]
-    if side:
-        return side, side
+def _list_images(path: Path) -> _Folder:
+    place, notes = str(path.resolve()), list[str]()
+    try:
+        root = layout.unwrapped(list_folder(place))
+        annotations = Path(root.path, layout.ANNOTATIONS)
+        if tiny_imagenet := annotations.is_file():
+            images, read_too = layout.label_tiny_imagenet(root), [str(annotations)]
+        else:
+            images, read_too = layout.label_images(root, notes), []
+        version = version_of([image.path for image in images] + read_too)
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}") from None
+    classes = tuple(sorted({image.label for image in images if image.part == TRAIN}))
+    if len(classes) < 2:
+        raise InputError(f"{path} holds fewer than two classes of images; {layout.EXPECTED}")
+    labels, parts = np.array(_labels(images, classes)), np.array([i.part for i in images])
+    return _Folder(place, version, classes, images, labels, parts, tuple(notes), tiny_imagenet)
+
+
+def _sample(folder: _Folder, digests: Column, per_class: int, groups: Column | None) -> Rows:
+    """The rows that `per_class` takes, in the order of the files' digests and not their pixels'."""
+    rows = np.lexsort((folder.parts, folder.labels, digests))
+    is_copy = np.append(False, np.diff(digests[rows]) == 0)
+    conflicts = np.flatnonzero(is_copy & np.append(False, np.diff(folder.labels[rows]) != 0))
+    taken = take_per_class(rows[~is_copy], per_class, folder.labels, folder.parts, groups)
+    if len(taken) == np.sum(~is_copy):
+        return np.sort(rows)
+    # Copies under two labels come along, so that they are named as any others are.
+    return np.unique(np.concatenate([taken, rows[conflicts], rows[conflicts - 1]]))
+
+
+def _labels(images: Sequence[layout.ImageFile], classes: tuple[str, ...]) -> list[int]:
+    """Each image's place in `classes`. The `Cat` of test/ is the `cat` of train/."""
+    exact = {name: index for index, name in enumerate(classes)}
+    spelled = {spelling(name): index for name, index in exact.items()}
+    for image in images:
+        if image.label not in exact:
+            if spelling(image.label) not in spelled:
+                raise InputError(
+                    f"{image.path} is of the class {image.label!r}, which has no training images"
+                )
+            exact[image.label] = spelled[spelling(image.label)]
+    return [exact[image.label] for image in images]
+
+
+def _is_large(headers: Sequence[pictures.Header]) -> bool:
+    pixels = sum(header.pixels for header in headers)
+    return pixels > max(LARGE_FOLDER_PIXELS, LARGE_IMAGE_PIXELS * len(headers))
+
+
+def _digest_of_file(path: str) -> int:
+    with Path(path).open("rb") as file:
+        return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:7])
+
+
+def _usual_size(headers: Sequence[pictures.Header]) -> pictures.Size:
+    sizes = [(header.height, header.width) for header in headers]
     usual, count = Counter(sizes).most_common(1)[0]
     if 2 * count > len(sizes) and max(usual) <= pictures.DEFAULT_SIDE:
         return usual
     side = min(median_low(map(min, sizes)), pictures.DEFAULT_SIDE)
     return side, side
-
-
-def _unwrapped(root: Listing) -> Listing:
-    """Inside the single folders that unpacking leaves around a data set, or a lone `train/`."""
-    filled = [folder for folder in root.folders if folder.all_images()]
-    return _unwrapped(filled[0]) if len(filled) == 1 and not root.images else root
-
-
-def _class_folders(root: Listing, notes: list[str]) -> tuple[Classes, Classes]:
-    others = [path for folder in root.walk() for path in folder.others]
-    if others:
-        notes.append(f"Left out files that are not images: {len(others):,}, such as {others[0]}")
-    parts: dict[str, list[Listing]] = {"train": [], "val": [], "test": [], "other": []}
-    for folder in root.folders:
-        if folder.all_images():
-            parts[_PARTS.get(spelling(folder.name), "other")].append(folder)
-
-    # A `train` with images of its own is a class, as in CIFAR-100, unless only parts lie beside it.
-    if not parts["train"] or (parts["other"] and parts["train"][0].images):
-        return _classes([root], notes), {}
-    if parts["other"]:
-        raise InputError(
-            f"{parts['other'][0].path} holds images but is not train/, val/ or test/; move it "
-            "away. If `train` is a class, put its images directly in it"
-        )
-    if root.images:
-        notes.append(
-            f"Left out images beside train/: {len(root.images):,}, such as {root.images[0]}"
-        )
-    train, val, test = parts["train"], parts["val"], parts["test"]
-    if test and not any(folder.folders for folder in test):
-        notes.append(f"Left out {test[0].path}, which has no class folders")
-        test = []
-    if val and test:
-        notes.append(f"{val[0].path} joins the training images, of which 10% are for validation")
-        train = train + val
-    elif val:
-        notes.append(f"{val[0].path} is the test split")
-        test = val
-    return _classes(train, notes), _classes(test, notes)
-
-
-def _classes(parents: list[Listing], notes: list[str]) -> Classes:
-    classes: Classes = {}
-    for parent in parents:
-        if parent.images:
-            raise InputError(f"{parent.images[0]} is in no class folder; {_EXPECTED}")
-        # Where val/ joins train/, its `Cat` is the `cat` that is already there.
-        known = {spelling(name): name for name in classes}
-        for folder in parent.folders:
-            if images := folder.all_images():
-                name = folder.name
-                name = name if name in classes else known.get(spelling(name), name)
-                classes.setdefault(name, []).extend(images)
-            else:
-                notes.append(f"Left out {folder.path}, which has no images")
-    return classes
-
-
-def _class_of(path: str, name: str, classes: tuple[str, ...]) -> str:
-    try:
-        return match(name, classes, "class")
-    except InputError:
-        raise InputError(
-            f"{path} is a test image of the class {name!r}, which has no training images"
-        ) from None
-
-
-def _tiny_imagenet(root: Listing, annotations: Path) -> tuple[Classes, Classes]:
-    """The labelled `val/` is the test split; the official `test/` has no labels."""
-    parts = {folder.name: folder for folder in root.folders}
-    if "train" not in parts:
-        raise InputError(f"{root.path} has Tiny ImageNet's {_ANNOTATIONS} but no train/")
-    lines = annotations.read_text("utf-8-sig", errors="replace").splitlines()
-    labels = {words[0]: words[1] for line in lines if len(words := line.split()) > 1}
-    test: Classes = {}
-    for path in parts["val"].all_images():
-        # People often sort val/ into class folders; the annotations still hold.
-        if (name := labels.get(Path(path).name)) is None:
-            raise InputError(f"{path} has no label in {annotations}")
-        test.setdefault(name, []).append(path)
-    return _classes([parts["train"]], []), test

@@ -47,6 +47,10 @@ class Listing:
         for folder in self.folders:
             yield from folder.walk()
 
+    def filled(self) -> list["Listing"]:
+        """Its subfolders that hold an image at any depth."""
+        return [folder for folder in self.folders if any(each.images for each in folder.walk())]
+
     def all_images(self) -> list[str]:
         """Its images at any depth."""
         return [image for folder in self.walk() for image in folder.images]

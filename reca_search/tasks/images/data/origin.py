@@ -3,7 +3,13 @@
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from reca_search.tasks.images.data.registry import Source
+
+# The part of the source that an image comes from. Of identical images, the lowest is kept.
+TRAIN, VALIDATION, TEST = range(3)
 
 
 @dataclass(frozen=True)
@@ -13,8 +19,9 @@ class Images:
     classes: tuple[str, ...]
     shape: tuple[int, int, int]  # height, width, channels
     labels: Sequence[int]
-    in_test: Sequence[bool]
+    parts: Sequence[int]
     pixels: Generator[bytes, None, None]
+    pixel_range: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -26,3 +33,6 @@ class Origin:
     read: Callable[[int | None], Images]  # at an `image_size`
     source: Source | None  # None for a user's own images
     notes: tuple[str, ...] = ()
+    paths: Sequence[str] = ()  # of a user's images
+    groups: NDArray[np.int64] | None = None  # a number for each image's group
+    sampled: bool = False  # whether the images that `per_class` leaves out are left out already

@@ -12,6 +12,8 @@ from reca_search.cache import Notify, cache_root, fill
 from reca_search.errors import InputError
 from reca_search.settings import resolve
 from reca_search.tasks.images.data.decoded import Decoded, decode
+from reca_search.tasks.images.data.folders import read_own_folder
+from reca_search.tasks.images.data.origin import Origin
 from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, DataConfig, Dataset
 from reca_search.tasks.images.data.registry import LIMITS
 from reca_search.tasks.images.data.sources import find_origin
@@ -21,16 +23,33 @@ STATISTICS_FILE = "statistics.json"
 BLOCK_BYTES = 2**20
 
 
-def prepare(config: DataConfig, progress: Notify | None = None) -> Dataset:
-    """Download, decode and split the data, doing only what the cache does not hold yet."""
+def prepare(
+    config: DataConfig, progress: Notify | None = None, stored_fingerprint: str | None = None
+) -> Dataset:
+    """Download, decode and split the data, doing only what the cache does not hold yet.
+
+    Format 1 sampled even large images by their pixels. Given its `stored_fingerprint`, a study of
+    that time gets its own sample again.
+    """
     progress = progress or (lambda message: None)
     resolve(LIMITS, {key: value for key in LIMITS if (value := getattr(config, key)) is not None})
-    origin = find_origin(config.dataset, progress)
+    if not Path(config.dataset).is_absolute():
+        return _prepare(find_origin(config.dataset, progress), config, progress)
+    origin = read_own_folder(config, progress, may_sample=True)
+    dataset = _prepare(origin, config, progress)
+    if origin.sampled and stored_fingerprint not in (None, dataset.fingerprint):
+        return _prepare(read_own_folder(config, progress, may_sample=False), config, progress)
+    return dataset
+
+
+def _prepare(origin: Origin, config: DataConfig, progress: Notify) -> Dataset:
     source = origin.source
     if config.mirror and source and not source.mirror:
         raise InputError(f"{source.name} cannot be mirrored: a flipped digit is not that digit")
+    if config.groups and source:
+        raise InputError(f"{source.name} has no groups; data.groups is for your own folders")
     table = decode(origin, config.image_size or (source.side if source else None), progress)
-    splits = split(table, config, source)
+    splits = split(table, config, origin)
 
     height, width, _ = table.shape
     shape = (1 if table.grey else 3, height, width)
@@ -59,6 +78,7 @@ def prepare(config: DataConfig, progress: Notify | None = None) -> Dataset:
         bool(source and source.mirror) if config.mirror is None else config.mirror,
         *sizes,
         notes=origin.notes + splits.notes,
+        pixel_range=table.pixel_range,
     )
 
 

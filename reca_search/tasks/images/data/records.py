@@ -40,4 +40,4 @@ class Dataset:
     validation_size: int
     test_size: int
     notes: tuple[str, ...] = ()  # what was left out or rearranged, for the user to read
-    pixel_range: tuple[float, float] | None = None  # black and white in files of over 8 bits
+    pixel_range: tuple[float, float] | None = None  # black and white, if deep images were stretched

@@ -7,7 +7,7 @@ from reca_search.errors import InputError
 from reca_search.settings import match
 from reca_search.tasks.images.data.arrays import read_cifar, read_digits, read_idx
 from reca_search.tasks.images.data.download import download, file_name, unpack
-from reca_search.tasks.images.data.folders import read_folder
+from reca_search.tasks.images.data.folders import read_published_folder
 from reca_search.tasks.images.data.origin import Origin
 from reca_search.tasks.images.data.registry import SOURCES, Source
 
@@ -25,11 +25,7 @@ def _places(source: Source) -> list[Path]:
 
 
 def find_origin(dataset: str, progress: Notify) -> Origin:
-    """The files of a name or an absolute folder. A named set is downloaded if it is nowhere."""
-    if Path(dataset).is_absolute():
-        if not Path(dataset).is_dir():
-            raise InputError(f"there is no folder {dataset}")
-        return read_folder(Path(dataset), None)
+    """The files of a named data set, which is downloaded if it is nowhere."""
     source = SOURCES[match(dataset, SOURCES, "data set")]
     if source.layout == "digits":
         return read_digits(source)
@@ -56,14 +52,14 @@ def _unpacked(source: Source, places: list[Path]) -> Origin | None:
     """The data set as class folders in the first place, or as published in any."""
     own = places[0]
     if any(path.is_dir() for path in own.glob("[Tt][Rr][Aa][Ii][Nn]/[!.]*")):
-        return read_folder(own, source)
+        return read_published_folder(own, source)
     read = {"idx": read_idx, "cifar": read_cifar, "folders": _read_images}[source.layout]
     folders = [own, *(place / source.folder for place in places)]
     return next(filter(None, (read(folder, source) for folder in folders)), None)
 
 
 def _read_images(folder: Path, source: Source) -> Origin | None:
-    return read_folder(folder, source) if (folder / "train").is_dir() else None
+    return read_published_folder(folder, source) if (folder / "train").is_dir() else None
 
 
 def _archive(source: Source, places: list[Path]) -> Path | None:

@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 from reca_search.errors import InputError
 from reca_search.settings import quoted
 from reca_search.tasks.images.data.decoded import Decoded
+from reca_search.tasks.images.data.origin import TEST, TRAIN, VALIDATION, Origin
 from reca_search.tasks.images.data.records import DataConfig
-from reca_search.tasks.images.data.registry import Source
 
 VALIDATION_PERCENT = 10
 TEST_PERCENT = 20
 
+CONFLICTS_SHOWN = 20
+
 Rows = NDArray[np.intp]
+Column = NDArray[np.int64]  # a number for each row
 
 
 @dataclass(frozen=True)
@@ -31,36 +34,48 @@ class Splits:
     notes: tuple[str, ...]
 
 
-def split(table: Decoded, config: DataConfig, source: Source | None) -> Splits:
+def split(table: Decoded, config: DataConfig, origin: Origin) -> Splits:
     """Sample and split the table as `config` asks."""
-    rows = np.lexsort((table.labels, table.digests, table.in_test))
+    source, groups, parts = origin.source, origin.groups, table.parts
+    if config.split == "paper":
+        parts = np.where(parts == VALIDATION, TRAIN, parts)
+    rows = np.lexsort((table.labels, table.digests, parts))
     notes = []
     if source is None:
         # A published set keeps its few repeats, so that scores compare with the literature's.
-        kept = rows[np.sort(np.unique(table.digests[rows], return_index=True)[1])]
+        _, first, image = np.unique(table.digests[rows], return_index=True, return_inverse=True)
+        _refuse_conflicts(table, origin, rows[first[image]], rows)
+        kept = rows[np.sort(first)]
         if len(kept) < len(rows):
-            in_test = table.in_test.sum() - table.in_test[kept].sum()
+            in_test = np.sum(parts == TEST) - np.sum(parts[kept] == TEST)
             notes.append(
                 f"Identical images count once: left out {len(rows) - len(kept):,}"
                 + (f", {in_test:,} of them from the test images" if in_test else "")
             )
         rows = kept
-
-    full, test = rows[~table.in_test[rows]], rows[table.in_test[rows]]
     if config.per_class is not None:
-        full, test = (r[_rank_in_class(table.labels[r]) < config.per_class] for r in (full, test))
+        rows = take_per_class(rows, config.per_class, table.labels, parts, groups)
+
+    def hold_out(rows: Rows, percent: int) -> tuple[Rows, Rows]:
+        if groups is None:
+            return _hold_out_images(table, rows, percent)
+        return _hold_out_groups(table, rows, percent, groups)
+
+    train, validation, test = (rows[parts[rows] == part] for part in (TRAIN, VALIDATION, TEST))
     if config.split == "paper" and (source is None or source.paper_pools_test):
-        full = np.concatenate([full, test])
-    if config.split == "paper" or not table.in_test.any():
-        full, test = _hold_out(table, full, TEST_PERCENT)
-    train, validation = _hold_out(table, full, VALIDATION_PERCENT)
+        train = np.concatenate([train, test])
+    if config.split == "paper" or TEST not in parts:
+        train, test = hold_out(train, TEST_PERCENT)
+    if VALIDATION not in parts:
+        train, validation = hold_out(train, VALIDATION_PERCENT)
 
     for part, taken in (("training", train), ("validation", validation), ("test", test)):
         if not len(taken):
             raise InputError(
                 f"{config.dataset} leaves no {part} images"
                 + (f" with per_class: {config.per_class}" if config.per_class else "")
-                + "; a class needs 3 distinct images, or 2 and another in its test folder"
+                + f"; a class needs 3 {'distinct images' if groups is None else 'groups'}, "
+                "or 2 and another in its test folder"
             )
         absent = np.setdiff1d(np.arange(len(table.classes)), table.labels[taken])
         if len(absent):
@@ -71,7 +86,32 @@ def split(table: Decoded, config: DataConfig, source: Source | None) -> Splits:
     return Splits(train, validation, test, tuple(notes))
 
 
-def _rank_in_class(labels: NDArray[np.int64]) -> Rows:
+def take_per_class(
+    rows: Rows, count: int, labels: Column, parts: Column, groups: Column | None
+) -> Rows:
+    """The first `count` rows of each class in each part. A class's groups take turns."""
+    classes = parts * (labels.max() + 1) + labels
+    if groups is not None:
+        turns = _ranks((groups * (classes.max() + 1) + classes)[rows])
+        rows = rows[np.argsort(turns, kind="stable")]
+    return rows[_ranks(classes[rows]) < count]
+
+
+def _refuse_conflicts(table: Decoded, origin: Origin, originals: Rows, copies: Rows) -> None:
+    differ = table.labels[originals] != table.labels[copies]
+    pairs = [
+        f"\n  {origin.paths[original]} and {origin.paths[copy]}"
+        for original, copy in zip(originals[differ], copies[differ], strict=True)
+    ]
+    if pairs:
+        more = f"\n  and {len(pairs) - CONFLICTS_SHOWN:,} more" if pairs[CONFLICTS_SHOWN:] else ""
+        raise InputError(
+            f"these files are the same image at {table.shape[0]}×{table.shape[1]} pixels, but lie "
+            f"in different classes; remove the wrong one:{''.join(pairs[:CONFLICTS_SHOWN])}{more}"
+        )
+
+
+def _ranks(labels: Column) -> Rows:
     """For each label, how many equal ones come before it."""
     order = np.argsort(labels, kind="stable")
     ranks = np.empty_like(order)
@@ -79,7 +119,7 @@ def _rank_in_class(labels: NDArray[np.int64]) -> Rows:
     return ranks
 
 
-def _hold_out(table: Decoded, rows: Rows, percent: int) -> tuple[Rows, Rows]:
+def _hold_out_images(table: Decoded, rows: Rows, percent: int) -> tuple[Rows, Rows]:
     """The rest, and `percent` of each class: at least one image of it, but never its last."""
     _, image, copies = np.unique(table.digests[rows], return_inverse=True, return_counts=True)
     # Repeated images go last, so that their copies stay together in the rest.
@@ -87,5 +127,36 @@ def _hold_out(table: Decoded, rows: Rows, percent: int) -> tuple[Rows, Rows]:
     labels = table.labels[rows]
     sizes = np.bincount(labels)
     quota = np.minimum(np.maximum((sizes * percent + 50) // 100, 1), sizes - 1)
-    held = _rank_in_class(labels) < quota[labels]
+    held = _ranks(labels) < quota[labels]
     return rows[~held], rows[held]
+
+
+def _hold_out_groups(table: Decoded, rows: Rows, percent: int, groups: Column) -> tuple[Rows, Rows]:
+    """The rest, and whole groups that make about `percent` of each class, but never all of it."""
+    rows = rows[np.argsort(table.digests[rows], kind="stable")]
+    members: dict[int, list[int]] = {}
+    for group, label in zip(groups[rows].tolist(), table.labels[rows].tolist(), strict=True):
+        members.setdefault(group, []).append(label)
+    contents = {group: np.unique(labels, return_counts=True) for group, labels in members.items()}
+    missing = np.bincount(table.labels[rows]) * percent / 100
+    groups_left = np.bincount(np.concatenate([classes for classes, _ in contents.values()]))
+    groups_at_first, held = groups_left.copy(), set()
+
+    def hold(group: int) -> None:
+        classes, counts = contents[group]
+        held.add(group)
+        missing[classes] -= counts
+        groups_left[classes] -= 1
+
+    for group, (classes, counts) in contents.items():
+        nearer = np.sum((missing[classes] - counts) ** 2) < np.sum(missing[classes] ** 2)
+        if nearer and groups_left[classes].min() > 2:  # two, for training and for validation
+            hold(group)
+    # A class that has given nothing yet gives its smallest group.
+    for group in sorted(members, key=lambda group: len(members[group])):
+        classes, _ = contents[group]
+        gave_nothing = np.any(groups_left[classes] == groups_at_first[classes])
+        if group not in held and gave_nothing and groups_left[classes].min() > 1:
+            hold(group)
+    is_held = np.isin(groups[rows], list(held))
+    return rows[~is_held], rows[is_held]

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -28,6 +30,24 @@ def save():
         return path
 
     return save
+
+
+@pytest.fixture
+def save_tiff():
+    """Writes a (height, width, channel) array as it is, also of the types that Pillow cannot."""
+
+    def save_tiff(path, image, compression=1):
+        height, width, channels = image.shape
+        tags = {256: width, 257: height, 258: 8 * image.itemsize, 259: compression}
+        tags |= {262: 2 if channels == 3 else 1, 273: 200, 277: channels, 279: image.nbytes}
+        tags[339] = 3 if image.dtype.kind == "f" else 1
+        entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+        header = b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(header.ljust(200, b"\0") + image.tobytes())
+        return path
+
+    return save_tiff
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ import pytest
 from PIL import Image
 
 from reca_search.errors import InputError
+from reca_search.tasks.images.data import folders, pictures
+from reca_search.tasks.images.data.prepare import prepare
 
 
 def sizes(data):
@@ -28,7 +30,7 @@ def test_a_messy_folder_gives_the_same_data_as_its_clean_twin(tmp_path, noise, s
             save(there / ".ipynb_checkpoints/b-checkpoint.png", noise())
             save(there.parent / "__MACOSX/x.png", noise())
     (messy / "Train/New folder").mkdir()
-    data = prepared(messy.parent)
+    data = prepared(messy.parent, groups=False)
     assert data.fingerprint == prepared(clean).fingerprint
     assert (data.classes, sizes(data)) == (("café", "tea"), (12, 12))
     notes = " | ".join(data.notes)
@@ -45,6 +47,24 @@ def test_a_messy_folder_gives_the_same_data_as_its_clean_twin(tmp_path, noise, s
         ({"train/a": 10, "train/b": 10, "valid/A": 3, "test/a": 1, "test/B": 1}, (23, 2)),
         ({"train/a": 10, "train/b": 10, "val/a": 3, "test": 5}, (20, 3)),
         ({"training_set/a": 10, "training_set/b": 10, "test_set/b": 7}, (20, 7)),
+        (
+            {
+                "seg_train/seg_train/a": 10,
+                "seg_train/seg_train/b": 10,
+                "seg_test/seg_test/a": 3,
+                "seg_pred/seg_pred": 2,
+            },
+            (20, 3),
+        ),
+        ({"train_images/a": 10, "train_images/b": 10, "test_images/a": 3}, (20, 3)),
+        (
+            {"XrayTrain2019/a": 10, "XrayTrain2019/b": 10, "2_holdout/a": 1, "2_holdout/b": 2},
+            (20, 3),
+        ),
+        ({"train/images/a": 10, "train/images/b": 10, "test/images": 3}, (16, 4)),
+        ({"a/train": 10, "a/test": 1, "b/train": 10, "b/test": 2}, (20, 3)),
+        ({"a/images": 10, "b/b": 10}, (16, 4)),
+        ({"bullet_train": 10, "test_tube": 10}, (16, 4)),
         ({"car": 10, "train": 10}, (16, 4)),
         ({"train/car": 10, "train/train": 10, "test/train": 1}, (20, 1)),
     ],
@@ -61,6 +81,11 @@ def test_the_usual_layouts_are_understood(folder, prepared, counts, expected):
         ({"a": 3, "b": 3, "": 1}, r"images/0\.png is in no class folder"),
         ({"train/a": 3, "train/b": 3, "test/zebra": 1}, "'zebra', which has no training images"),
         ({"train/a": 3, "train/b": 3, "unsorted": 1}, "unsorted holds images but is not train/"),
+        ({"train_images": 3, "test_images": 3}, r"train_images/0\.png is in no class folder"),
+        ({"my_train/a": 3, "my_train/b": 3, "extra/a": 1, "extra/b": 1}, "extra holds images but"),
+        ({"train/a": 3, "train/b": 3, "train_aug/a": 3}, "seem to be the same split"),
+        ({"lernen/a": 3, "lernen/b": 3, "probe/a": 3, "probe/b": 3}, "If 'lernen' is a split"),
+        ({"train/a": 3, "train/b": 3, "val/c": 1, "test/a": 1}, "'c', which has no training"),
         ({"train/a": 3, "test/a": 3}, "fewer than two classes"),
     ],
 )
@@ -94,7 +119,7 @@ def test_a_file_that_cannot_be_read_is_named(folder, prepared, name, make):
 def test_a_test_image_that_is_also_a_training_image_is_left_out_of_the_test(folder, prepared):
     root = folder({"train/a": 5, "train/b": 5, "test/a": 2, "test/b": 2})
     clean = prepared(root)
-    shutil.copy(root / "train/a/0.png", root / "test/b/leak.png")
+    shutil.copy(root / "train/a/0.png", root / "test/a/leak.png")
     data = prepared(root)
     assert data.fingerprint == clean.fingerprint
     assert "1 of them from the test images" in data.notes[0]
@@ -140,3 +165,64 @@ def test_tiny_imagenets_test_labels_come_from_its_annotations(
     annotations.write_text("0.png\tn1\n")
     with pytest.raises(InputError, match=r"1\.png has no label"):
         prepared(root)
+
+
+def pixels_in(folder):
+    return {np.asarray(Image.open(path)).tobytes() for path in folder.rglob("*.png")}
+
+
+def test_a_users_validation_split_is_used_as_given(folder, prepared, stored):
+    root = folder(
+        {"train/a/x": 9, "train/a/y": 9, "train/b": 9, "val/a": 4, "val/b": 1, "test/a": 2}
+    )
+    for part, name in zip(stored(prepared(root)), ("train", "val", "test"), strict=True):
+        assert {pixels for pixels, _ in part} == pixels_in(root / name)
+    capped = prepared(root, per_class=3)
+    assert (capped.train_size, capped.validation_size, capped.test_size) == (6, 4, 2)
+
+
+@pytest.mark.parametrize("twin", ["train/b/twin.bmp", "test/b/twin.bmp"])
+def test_one_image_under_two_labels_is_refused_with_both_files(folder, prepared, save, twin):
+    root = folder({"train/a": 5, "train/b": 5, "test/a": 2})
+    save(root / twin, Image.open(root / "train/a/3.png"))
+    with pytest.raises(InputError, match=rf"same image(?s:.*)train/a/3\.png and .*{twin}"):
+        prepared(root)
+
+
+@pytest.fixture
+def large(monkeypatch, folder):
+    """A folder that counts as one of many large images."""
+    monkeypatch.setattr(folders, "LARGE_FOLDER_PIXELS", 1000)
+    monkeypatch.setattr(folders, "LARGE_IMAGE_PIXELS", 10)
+    return folder({"train/a": 30, "train/b": 30, "test/a": 9, "test/b": 9})
+
+
+def test_per_class_decodes_only_its_own_of_many_large_images(large, prepared, stored, monkeypatch):
+    for path in list(large.glob("train/a/*")):
+        shutil.copy(path, path.with_stem(f"copy of {path.stem}"))
+    decoded, read = [], pictures.read
+    monkeypatch.setattr(pictures, "read", lambda path, **o: decoded.append(path) or read(path, **o))
+    small = prepared(large, per_class=5)
+    assert (sizes(small), len(decoded)) == ((10, 10), 20)
+    assert set(stored(small)[2]) < set(stored(prepared(large, per_class=7))[2])
+    for path in list(large.rglob("*.png")):
+        path.rename(path.with_stem(path.stem[::-1] + "x"))
+    assert prepared(large, per_class=5) == small
+
+
+def test_a_stored_study_keeps_the_sample_that_it_drew_by_pixels(large, prepared, monkeypatch):
+    by_files = prepared(large, per_class=5)
+    with monkeypatch.context() as patch:
+        patch.setattr(folders, "LARGE_FOLDER_PIXELS", 10**9)
+        by_pixels = prepared(large, per_class=5)
+    assert by_files.fingerprint != by_pixels.fingerprint
+    for data in (by_files, by_pixels):
+        assert prepare(data.config, stored_fingerprint=data.fingerprint) == data
+
+
+def test_conflicting_labels_are_named_outside_the_sample_too(large, prepared):
+    for index in range(9):
+        shutil.copy(large / f"test/a/{index}.png", large / f"train/b/twin{index}.png")
+    with pytest.raises(InputError) as error:
+        prepared(large, per_class=2)
+    assert str(error.value).count("twin") == 9

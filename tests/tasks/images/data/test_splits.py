@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 
 from reca_search.errors import InputError
 from reca_search.tasks.images.data.decoded import Decoded
+from reca_search.tasks.images.data.origin import TEST, TRAIN, Origin
 from reca_search.tasks.images.data.records import DataConfig
 from reca_search.tasks.images.data.registry import SOURCES
 from reca_search.tasks.images.data.splits import split
 
-CIFAR = SOURCES["cifar10"]
+OWN = Origin("", "", None, source=None)
+CIFAR = replace(OWN, source=SOURCES["cifar10"])
 OFFICIAL = DataConfig("cifar10")
 PAPER = DataConfig("cifar10", split="paper")
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -21,8 +23,8 @@ seeded = settings(max_examples=40, deadline=None, derandomize=True, database=Non
 def table_of(train, test=()):
     labels = np.concatenate([np.repeat(np.arange(len(n)), n) for n in (train, test) if n])
     digests = np.random.default_rng(1).integers(0, 2**63, len(labels)).astype(np.uint64)
-    in_test = np.arange(len(labels)) >= sum(train)
-    return Decoded(Path(), tuple("abcdef"[: len(train)]), (1, 1, 1), True, labels, in_test, digests)
+    parts = np.where(np.arange(len(labels)) < sum(train), TRAIN, TEST)
+    return Decoded(Path(), tuple("abcdef"[: len(train)]), (1, 1, 1), True, labels, parts, digests)
 
 
 def counts(table, splits):
@@ -34,7 +36,7 @@ def counts(table, splits):
 @given(st.lists(st.integers(3, 200), min_size=2, max_size=6), st.booleans(), st.randoms())
 def test_splits_are_a_stratified_partition_whatever_the_order_of_files(sizes, official, random):
     table = table_of(sizes, sizes if official else ())
-    splits = split(table, OFFICIAL, None)
+    splits = split(table, OFFICIAL, OWN)
     together = np.concatenate([splits.train, splits.validation, splits.test])
     assert sorted(together) == list(range(len(table.labels)))
     for size, train, validation, test in zip(sizes, *counts(table, splits), strict=True):
@@ -43,9 +45,9 @@ def test_splits_are_a_stratified_partition_whatever_the_order_of_files(sizes, of
         assert test == size if official else abs(test - size / 5) < 1
 
     order = random.sample(range(len(together)), len(together))
-    columns = {name: getattr(table, name)[order] for name in ("labels", "in_test", "digests")}
+    columns = {name: getattr(table, name)[order] for name in ("labels", "parts", "digests")}
     shuffled = replace(table, **columns)
-    again = split(shuffled, OFFICIAL, None)
+    again = split(shuffled, OFFICIAL, OWN)
     assert shuffled.digests[again.train].tolist() == table.digests[splits.train].tolist()
 
 
@@ -59,29 +61,43 @@ def test_per_class_caps_each_source_split_and_smaller_samples_nest():
 def test_the_papers_split_pools_cifar_but_only_tiny_imagenets_training_images():
     table = table_of([500, 500], [100, 100])
     assert counts(table, split(table, PAPER, CIFAR)) == [[432, 432], [48, 48], [120, 120]]
-    tiny = split(table, PAPER, SOURCES["tiny_imagenet"])
+    tiny = split(table, PAPER, replace(OWN, source=SOURCES["tiny_imagenet"]))
     assert counts(table, tiny) == [[360, 360], [40, 40], [100, 100]]
-    assert not table.in_test[tiny.test].any()
+    assert TEST not in table.parts[tiny.test]
 
 
-@pytest.mark.parametrize("source", [None, CIFAR])
-def test_copies_of_an_image_never_lie_in_two_splits(source):
+@pytest.mark.parametrize("origin", [OWN, CIFAR])
+def test_copies_of_an_image_never_lie_in_two_splits(origin):
     table = table_of([40, 40], [10, 10])
-    first = np.argsort(table.digests)[:20]  # the first to be held out
+    first = np.lexsort((table.digests, table.labels))[:20]  # the first to be held out
     table.digests[first[10:]] = table.digests[first[:10]]
-    splits = split(table, PAPER, source)
+    splits = split(table, PAPER, origin)
     parts = [set(table.digests[rows]) for rows in (splits.train, splits.validation, splits.test)]
     assert sum(map(len, parts)) == len(set.union(*parts)) == 90
-    assert len(splits.train) + len(splits.validation) + len(splits.test) == (100 if source else 90)
+    assert len(splits.train) + len(splits.validation) + len(splits.test) == (
+        100 if origin.source else 90
+    )
 
 
 def test_a_class_of_one_image_trains_and_is_mentioned():
     table = table_of([20, 1])
-    splits = split(table, OFFICIAL, None)
+    splits = split(table, OFFICIAL, OWN)
     assert counts(table, splits)[0][1] == 1
     assert "No test images of the class 'b'" in splits.notes
 
 
 def test_too_few_images_for_validation_are_refused():
     with pytest.raises(InputError, match="no validation images with per_class: 1"):
-        split(table_of([9, 9], [3, 3]), replace(OFFICIAL, per_class=1), None)
+        split(table_of([9, 9], [3, 3]), replace(OFFICIAL, per_class=1), OWN)
+
+
+@seeded
+@given(st.lists(st.lists(st.integers(1, 40), min_size=3, max_size=12), min_size=2, max_size=4))
+def test_groups_of_any_sizes_stay_whole_and_every_class_is_in_every_split(sizes):
+    table = table_of([sum(each) for each in sizes])
+    groups = np.repeat(np.arange(sum(map(len, sizes))), np.concatenate(sizes))
+    splits = split(table, OFFICIAL, replace(OWN, groups=groups))
+    parts = [set(groups[rows]) for rows in (splits.train, splits.validation, splits.test)]
+    assert sum(map(len, parts)) == len(set(groups))
+    assert [sum(each) for each in zip(*counts(table, splits), strict=True)] == list(map(sum, sizes))
+    assert splits.notes == ()

@@ -35,7 +35,7 @@ def test_workers_give_what_one_process_gives_and_then_end(paths, new_processes):
 def test_a_workers_error_arrives_as_it_was_raised(paths, tmp_path, new_processes):
     (tmp_path / "bad.png").touch()
     with pytest.raises(InputError, match=r"bad\.png is not a readable image"):
-        list(workers.map_files(pictures.measure, [*paths, str(tmp_path / "bad.png")]))
+        list(workers.map_files(pictures.read_header, [*paths, str(tmp_path / "bad.png")]))
     assert not new_processes()
 
 

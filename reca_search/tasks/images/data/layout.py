@@ -1,0 +1,172 @@
+"""Tells which of a user's folders are splits, and which are classes."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from reca_search.errors import InputError
+from reca_search.settings import spelling
+from reca_search.tasks.images.data.listing import Listing
+from reca_search.tasks.images.data.origin import TEST, TRAIN, VALIDATION
+
+ANNOTATIONS = "val/val_annotations.txt"  # Tiny ImageNet's
+EXPECTED = "expected <class>/<image>, or train/<class>/<image> and test/<class>/<image>"
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), VALIDATION),
+    **dict.fromkeys(("test", "testing", "holdout"), TEST),
+}
+_FILLER = re.compile(r"(dataset|data|set|split|image|img)s?$")
+_UNLABELLED = {"pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled"}
+
+
+class ImageFile(NamedTuple):
+    path: str
+    label: str
+    part: int  # TRAIN, VALIDATION or TEST
+    subfolders: tuple[str, ...] = ()  # between its class's folder and it
+
+
+def unwrapped(root: Listing) -> Listing:
+    """Inside the single folders that unpacking leaves around a data set, or a lone `train/`."""
+    filled = root.filled()
+    return unwrapped(filled[0]) if len(filled) == 1 and not root.images else root
+
+
+def label_images(root: Listing, notes: list[str]) -> list[ImageFile]:
+    """Each image's class and split, from the folders that it lies in."""
+    others = [path for folder in root.walk() for path in folder.others]
+    if others:
+        notes.append(f"Left out files that are not images: {len(others):,}, such as {others[0]}")
+    if _holds_splits(root):
+        if root.images:
+            notes.append(
+                f"Left out images beside train/: {len(root.images):,}, such as {root.images[0]}"
+            )
+        images = _label_splits(root, notes)
+    elif not root.images and all(map(_is_split_class, root.filled())):
+        images = [
+            image
+            for folder in root.filled()
+            for split in folder.filled()
+            for image in _images_in(split, folder.name, _SPLITS[_words(split)[0]])
+        ]
+    else:
+        images = _label_classes(root, TRAIN, notes)
+
+    parts = {image.part for image in images}
+    if TEST not in parts and VALIDATION in parts:
+        notes.append("There is no test folder, so the validation folder is the test split")
+        return [i._replace(part=TEST) if i.part == VALIDATION else i for i in images]
+    if TEST not in parts:
+        notes.append("There is no test folder, so 20% of each class is the test split")
+    return images
+
+
+def label_tiny_imagenet(root: Listing) -> list[ImageFile]:
+    """The labelled `val/` is the test split; the official `test/` has no labels."""
+    parts, annotations = {f.name: f for f in root.folders}, Path(root.path, ANNOTATIONS)
+    if "train" not in parts:
+        raise InputError(f"{root.path} has Tiny ImageNet's {ANNOTATIONS} but no train/")
+    lines = annotations.read_text("utf-8-sig", errors="replace").splitlines()
+    labels = {words[0]: words[1] for line in lines if len(words := line.split()) > 1}
+    images = _label_classes(parts["train"], TRAIN, [])
+    for path in parts["val"].all_images():
+        # People often sort val/ into class folders; the annotations still hold.
+        if (label := labels.get(Path(path).name)) is None:
+            raise InputError(f"{path} has no label in {annotations}")
+        images.append(ImageFile(path, label, TEST))
+    return images
+
+
+def _words(folder: Listing) -> list[str]:
+    """The words of a name that mean something: `seg` and `train` in `SegTrain_images`."""
+    words = re.findall(r"[^\W\d_]+|\d+", re.sub("([a-z])([A-Z])", r"\1 \2", folder.name).lower())
+    return [stem for word in words if (stem := _FILLER.sub("", word))]
+
+
+def _split_of(folder: Listing) -> int | None:
+    """The split that a folder's name speaks of, if it is exactly one."""
+    splits = {_SPLITS[word] for word in _words(folder) if word in _SPLITS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def _other_words(folder: Listing) -> list[str]:
+    return [word for word in _words(folder) if word not in _SPLITS]
+
+
+def _subfolder_names(folder: Listing) -> set[str]:
+    return {spelling(each.name) for each in unwrapped(folder).filled()}
+
+
+def _holds_splits(root: Listing) -> bool:
+    """Whether the folders are splits, not classes such as `bullet_train` and `test_tube`."""
+    folders = root.filled()
+    for train in (folder for folder in folders if _split_of(folder) == TRAIN):
+        if not _other_words(train) and not train.images:
+            return True
+        for other in (folder for folder in folders if folder is not train):
+            named_alike = _other_words(other) == _other_words(train)
+            if named_alike and _split_of(other) in (VALIDATION, TEST):
+                return True
+            if _subfolder_names(other) & _subfolder_names(train):
+                return True
+    return False
+
+
+def _is_split_class(folder: Listing) -> bool:
+    """Whether a class's folder holds its own `train/`, `test/` and so on, and nothing else."""
+    names = [" ".join(_words(each)) for each in folder.filled()]
+    return not folder.images and all(name in _SPLITS for name in names)
+
+
+def _label_splits(root: Listing, notes: list[str]) -> list[ImageFile]:
+    splits: dict[int, Listing] = {}
+    for folder in root.filled():
+        split = _split_of(folder)
+        may_lack_labels = split == TEST or _UNLABELLED.intersection(_words(folder))
+        if may_lack_labels and not _class_parent(folder, root.filled()).filled():
+            notes.append(f"Left out {folder.path}, which has no class folders")
+        elif split is None:
+            raise InputError(
+                f"{folder.path} holds images but is not train/, val/ or test/; rename it or move "
+                "it away. If `train` is a class, put its images directly in it"
+            )
+        elif split in splits:
+            raise InputError(
+                f"{splits[split].path} and {folder.path} seem to be the same split; merge them, "
+                "or move one away"
+            )
+        else:
+            splits[split] = folder
+    return [
+        image
+        for split, folder in sorted(splits.items())
+        for image in _label_classes(_class_parent(folder, root.filled()), split, notes)
+    ]
+
+
+def _class_parent(split: Listing, splits: list[Listing]) -> Listing:
+    """Where a split's class folders are: in it, or in a wrapper such as `seg_test/seg_test`."""
+    inner = split.filled()
+    if split.images or len(inner) != 1:
+        return split
+    is_class = any(spelling(inner[0].name) in _subfolder_names(other) for other in splits)
+    is_wrapper = inner[0].filled() or _words(inner[0]) in ([], _words(split))
+    return _class_parent(inner[0], splits) if is_wrapper and not is_class else split
+
+
+def _label_classes(parent: Listing, part: int, notes: list[str]) -> list[ImageFile]:
+    if parent.images:
+        raise InputError(f"{parent.images[0]} is in no class folder; {EXPECTED}")
+    empty = [folder for folder in parent.folders if not folder.all_images()]
+    notes += [f"Left out {folder.path}, which has no images" for folder in empty]
+    return [image for folder in parent.folders for image in _images_in(folder, folder.name, part)]
+
+
+def _images_in(folder: Listing, label: str, part: int, *subfolders: str) -> list[ImageFile]:
+    images = [ImageFile(path, label, part, subfolders) for path in folder.images]
+    for inner in folder.folders:
+        images += _images_in(inner, label, part, *subfolders, inner.name)
+    return images
