@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from functools import partial
@@ -13,38 +14,40 @@ from reca_search.tasks.images.data import pictures, workers
 @pytest.fixture
 def paths(folder, monkeypatch):
     monkeypatch.setattr(workers, "BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(workers, "BYTES_PER_BATCH", 1)
     monkeypatch.setattr(cores, "usable_cores", lambda: 2)
     return sorted(map(str, folder({"a": 9}).glob("a/*")))
 
 
 @pytest.fixture
-def new_processes():
-    before = set(psutil.Process().children(recursive=True))
-    return lambda: set(psutil.Process().children(recursive=True)) - before
+def new_workers():
+    def running():
+        commands = {child: child.as_dict(["cmdline"]) for child in psutil.Process().children()}
+        return {child for child in commands if "LokyProcess" in str(commands[child])}
+
+    before = running()
+    return lambda: running() - before
 
 
-def test_workers_give_what_one_process_gives_and_then_end(paths, new_processes):
+def test_workers_give_what_one_process_gives_and_then_end(paths, new_workers):
     read = partial(pictures.read, size=(5, 5))
     results = workers.map_files(read, paths)
     first = next(results)
-    assert len(new_processes()) == 2
+    assert len(new_workers()) == 2
     assert [first, *results] == list(map(read, paths))
-    assert not new_processes()
+    assert not new_workers()
 
 
-def test_a_workers_error_arrives_as_it_was_raised(paths, tmp_path, new_processes):
+def test_a_workers_error_arrives_as_it_was_raised(paths, tmp_path, new_workers):
     (tmp_path / "bad.png").touch()
     with pytest.raises(InputError, match=r"bad\.png is not a readable image"):
         list(workers.map_files(pictures.read_header, [*paths, str(tmp_path / "bad.png")]))
-    assert not new_processes()
+    assert not new_workers()
 
 
-def test_a_worker_that_dies_is_reported(paths, new_processes):
-    results = workers.map_files(partial(pictures.read, size=(300, 300)), paths)
-    next(results)
-    new_processes().pop().kill()
-    with pytest.raises(StudyError, match=r"reading .*\.png ended with status -9"):
-        list(results)
+def test_a_worker_that_dies_is_reported(paths):
+    with pytest.raises(StudyError, match=r"reading images ended(?s:.*)SIGKILL"):
+        list(workers.map_files(lambda path: os.kill(os.getpid(), 9), paths))
 
 
 def test_an_unguarded_script_runs_once_and_its_workers_do_not_outlive_a_kill(paths, tmp_path):
@@ -64,7 +67,8 @@ input()
     with subprocess.Popen([sys.executable, script], **pipes) as run:
         children = [psutil.Process(int(pid)) for pid in run.stdout.readline().split()]
         run.kill()
-        assert (len(children), run.stdout.read()) == (2, b"")
+        assert len(children) >= 2
+        assert run.stdout.read() == b""
     for _ in range(300):
         _, left = psutil.wait_procs(children, timeout=0.1)
         if all(child.status() == psutil.STATUS_ZOMBIE for child in left):
