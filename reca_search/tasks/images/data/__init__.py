@@ -1,1 +1,1 @@
-"""Data sets: sources, the decoded cache, splits and augmented batches."""
+"""From a name or a folder to decoded, split images in the cache. `prepare` is the way in."""

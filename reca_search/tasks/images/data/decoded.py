@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from reca_search import files
 from reca_search.cache import Notify, cache_root, digest_of, fill
-from reca_search.tasks.images.data.origin import Images, Origin
+from reca_search.tasks.images.data.raw import Images, RawDataset
 
 # Raise this when the same files would decode to other pixels, or the table changes.
 FORMAT = 2
@@ -33,17 +33,17 @@ class Decoded:
     pixel_range: tuple[float, float] | None = None
 
 
-def decode(origin: Origin, size: int | None, progress: Notify) -> Decoded:
-    """The origin's images from the cache, which is filled first if the files are new or changed."""
-    folder = cache_root() / "decoded" / digest_of(FORMAT, origin.place, size)
-    file = folder / f"{origin.version}.u8"
+def decode(raw: RawDataset, size: int | None, progress: Notify) -> Decoded:
+    """The images from the cache, which is filled first if the files are new or changed."""
+    folder = cache_root() / "decoded" / digest_of(FORMAT, raw.place, size)
+    file = folder / f"{raw.version}.u8"
 
     def write() -> None:
         for outdated in folder.iterdir():
             outdated.unlink()
-        _store(origin.read(size), file, progress)
+        _store(raw.read(size), file, progress)
 
-    fill(folder, origin.version, write, progress)
+    fill(folder, raw.version, write, progress)
     return _load(file)
 
 
@@ -53,7 +53,8 @@ def _store(images: Images, file: Path, progress: Notify) -> None:
     with files.replacing(file) as scratch, scratch.open("wb") as out, closing(images.pixels):
         for done, pixels in enumerate(images.pixels):
             if done % max(count // 10, 2000) == 0:
-                progress(f"Decoding {count:,} images" + f": {done / count:.0%}" * bool(done))
+                share = f": {done / count:.0%}" if done else ""
+                progress(f"Decoding {count:,} images{share}")
             out.write(pixels)
             plain = pixels[::channels]
             colourless = all(pixels[channel::channels] == plain for channel in range(channels))

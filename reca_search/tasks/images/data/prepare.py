@@ -12,11 +12,11 @@ from reca_search.cache import Notify, cache_root, fill
 from reca_search.errors import InputError
 from reca_search.settings import resolve
 from reca_search.tasks.images.data.decoded import Decoded, decode
-from reca_search.tasks.images.data.folders import read_own_folder
-from reca_search.tasks.images.data.origin import Origin
+from reca_search.tasks.images.data.folders.reading import read_own_folder
+from reca_search.tasks.images.data.raw import RawDataset
 from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, DataConfig, Dataset
 from reca_search.tasks.images.data.registry import LIMITS
-from reca_search.tasks.images.data.sources import find_origin
+from reca_search.tasks.images.data.sources import find_named
 from reca_search.tasks.images.data.splits import Rows, split
 
 STATISTICS_FILE = "statistics.json"
@@ -34,22 +34,22 @@ def prepare(
     progress = progress or (lambda message: None)
     resolve(LIMITS, {key: value for key in LIMITS if (value := getattr(config, key)) is not None})
     if not Path(config.dataset).is_absolute():
-        return _prepare(find_origin(config.dataset, progress), config, progress)
-    origin = read_own_folder(config, progress, may_sample=True)
-    dataset = _prepare(origin, config, progress)
-    if origin.sampled and stored_fingerprint not in (None, dataset.fingerprint):
+        return _prepare(find_named(config.dataset, progress), config, progress)
+    raw = read_own_folder(config, progress, may_sample=True)
+    dataset = _prepare(raw, config, progress)
+    if raw.sampled and stored_fingerprint not in (None, dataset.fingerprint):
         return _prepare(read_own_folder(config, progress, may_sample=False), config, progress)
     return dataset
 
 
-def _prepare(origin: Origin, config: DataConfig, progress: Notify) -> Dataset:
-    source = origin.source
+def _prepare(raw: RawDataset, config: DataConfig, progress: Notify) -> Dataset:
+    source = raw.source
     if config.mirror and source and not source.mirror:
         raise InputError(f"{source.name} cannot be mirrored: a flipped digit is not that digit")
     if config.groups and source:
         raise InputError(f"{source.name} has no groups; data.groups is for your own folders")
-    table = decode(origin, config.image_size or (source.side if source else None), progress)
-    splits = split(table, config, origin)
+    table = decode(raw, config.image_size or (source.side if source else None), progress)
+    splits = split(table, config, raw)
 
     height, width, _ = table.shape
     shape = (1 if table.grey else 3, height, width)
@@ -77,7 +77,7 @@ def _prepare(origin: Origin, config: DataConfig, progress: Notify) -> Dataset:
         tuple(std),
         bool(source and source.mirror) if config.mirror is None else config.mirror,
         *sizes,
-        notes=origin.notes + splits.notes,
+        notes=raw.notes + splits.notes,
         pixel_range=table.pixel_range,
     )
 

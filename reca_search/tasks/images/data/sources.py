@@ -1,14 +1,14 @@
-"""Finds the files of a named data set or a folder."""
+"""Finds the files of a named data set, wherever the user or torchvision put them."""
 
 from pathlib import Path
 
 from reca_search.cache import Notify, cache_root, data_root, fill, version_of, writing_to
 from reca_search.errors import InputError
 from reca_search.settings import match
-from reca_search.tasks.images.data.arrays import read_cifar, read_digits, read_idx
-from reca_search.tasks.images.data.download import download, file_name, unpack
-from reca_search.tasks.images.data.folders import read_published_folder
-from reca_search.tasks.images.data.origin import Origin
+from reca_search.tasks.images.data.folders.reading import read_published_folder
+from reca_search.tasks.images.data.published.download import download, file_name, unpack
+from reca_search.tasks.images.data.published.formats import read_cifar, read_digits, read_idx
+from reca_search.tasks.images.data.raw import RawDataset
 from reca_search.tasks.images.data.registry import SOURCES, Source
 
 
@@ -24,14 +24,14 @@ def _places(source: Source) -> list[Path]:
     return [data_root() / source.name, data_root()]
 
 
-def find_origin(dataset: str, progress: Notify) -> Origin:
+def find_named(dataset: str, progress: Notify) -> RawDataset:
     """The files of a named data set, which is downloaded if it is nowhere."""
     source = SOURCES[match(dataset, SOURCES, "data set")]
     if source.layout == "digits":
         return read_digits(source)
     places = _places(source)
-    if origin := _unpacked(source, places):
-        return origin
+    if raw := _unpacked(source, places):
+        return raw
 
     # An archive is unpacked into the cache, since the data folder may be read-only.
     store = cache_root() / "unpacked" / source.name
@@ -43,12 +43,12 @@ def find_origin(dataset: str, progress: Notify) -> Origin:
     if archive:
         fill(store, version_of([archive]), lambda: unpack(archive, store, progress), progress)
         places = [store]
-    if origin := _unpacked(source, places):
-        return origin
+    if raw := _unpacked(source, places):
+        return raw
     raise InputError(f"{archive} does not hold {source.name}; replace or delete it")
 
 
-def _unpacked(source: Source, places: list[Path]) -> Origin | None:
+def _unpacked(source: Source, places: list[Path]) -> RawDataset | None:
     """The data set as class folders in the first place, or as published in any."""
     own = places[0]
     if any(path.is_dir() for path in own.glob("[Tt][Rr][Aa][Ii][Nn]/[!.]*")):
@@ -58,7 +58,7 @@ def _unpacked(source: Source, places: list[Path]) -> Origin | None:
     return next(filter(None, (read(folder, source) for folder in folders)), None)
 
 
-def _read_images(folder: Path, source: Source) -> Origin | None:
+def _read_images(folder: Path, source: Source) -> RawDataset | None:
     return read_published_folder(folder, source) if (folder / "train").is_dir() else None
 
 

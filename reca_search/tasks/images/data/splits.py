@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from reca_search.errors import InputError
 from reca_search.settings import quoted
 from reca_search.tasks.images.data.decoded import Decoded
-from reca_search.tasks.images.data.origin import TEST, TRAIN, VALIDATION, Origin
+from reca_search.tasks.images.data.raw import TEST, TRAIN, VALIDATION, RawDataset
 from reca_search.tasks.images.data.records import DataConfig
 
 VALIDATION_PERCENT = 10
@@ -34,9 +34,9 @@ class Splits:
     notes: tuple[str, ...]
 
 
-def split(table: Decoded, config: DataConfig, origin: Origin) -> Splits:
+def split(table: Decoded, config: DataConfig, raw: RawDataset) -> Splits:
     """Sample and split the table as `config` asks."""
-    source, groups, parts = origin.source, origin.groups, table.parts
+    source, groups, parts = raw.source, raw.groups, table.parts
     if config.split == "paper":
         parts = np.where(parts == VALIDATION, TRAIN, parts)
     rows = np.lexsort((table.labels, table.digests, parts))
@@ -44,7 +44,7 @@ def split(table: Decoded, config: DataConfig, origin: Origin) -> Splits:
     if source is None:
         # A published set keeps its few repeats, so that scores compare with the literature's.
         _, first, image = np.unique(table.digests[rows], return_index=True, return_inverse=True)
-        _refuse_conflicts(table, origin, rows[first[image]], rows)
+        _refuse_conflicts(table, raw, rows[first[image]], rows)
         kept = rows[np.sort(first)]
         if len(kept) < len(rows):
             in_test = np.sum(parts == TEST) - np.sum(parts[kept] == TEST)
@@ -97,10 +97,10 @@ def take_per_class(
     return rows[_ranks(classes[rows]) < count]
 
 
-def _refuse_conflicts(table: Decoded, origin: Origin, originals: Rows, copies: Rows) -> None:
+def _refuse_conflicts(table: Decoded, raw: RawDataset, originals: Rows, copies: Rows) -> None:
     differ = table.labels[originals] != table.labels[copies]
     pairs = [
-        f"\n  {origin.paths[original]} and {origin.paths[copy]}"
+        f"\n  {raw.paths[original]} and {raw.paths[copy]}"
         for original, copy in zip(originals[differ], copies[differ], strict=True)
     ]
     if pairs:

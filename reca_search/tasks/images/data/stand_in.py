@@ -16,7 +16,7 @@ def stand_in(config: DataConfig, folder: Path) -> Dataset:
     classes, *counts = source.counts
     full, test = (min(count, classes * (config.per_class or count)) for count in counts)
     if config.split == "paper":
-        pooled = full + test * source.paper_pools_test
+        pooled = full + test if source.paper_pools_test else full
         test = pooled * TEST_PERCENT // 100
         full = pooled - test
     validation = max(classes, full * VALIDATION_PERCENT // 100)

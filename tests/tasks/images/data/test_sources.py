@@ -16,7 +16,7 @@ import pytest
 
 from reca_search.cache import cache_root
 from reca_search.errors import InputError
-from reca_search.tasks.images.data import download
+from reca_search.tasks.images.data.published import download
 from reca_search.tasks.images.data.registry import IDX_FILES, SOURCES
 
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from reca_search.errors import InputError
 from reca_search.tasks.images.data.decoded import Decoded
-from reca_search.tasks.images.data.origin import TEST, TRAIN, Origin
+from reca_search.tasks.images.data.raw import TEST, TRAIN, RawDataset
 from reca_search.tasks.images.data.records import DataConfig
 from reca_search.tasks.images.data.registry import SOURCES
 from reca_search.tasks.images.data.splits import split
 
-OWN = Origin("", "", None, source=None)
+OWN = RawDataset("", "", None, source=None)
 CIFAR = replace(OWN, source=SOURCES["cifar10"])
 OFFICIAL = DataConfig("cifar10")
 PAPER = DataConfig("cifar10", split="paper")
@@ -66,16 +66,16 @@ def test_the_papers_split_pools_cifar_but_only_tiny_imagenets_training_images():
     assert TEST not in table.parts[tiny.test]
 
 
-@pytest.mark.parametrize("origin", [OWN, CIFAR])
-def test_copies_of_an_image_never_lie_in_two_splits(origin):
+@pytest.mark.parametrize("raw", [OWN, CIFAR])
+def test_copies_of_an_image_never_lie_in_two_splits(raw):
     table = table_of([40, 40], [10, 10])
     first = np.lexsort((table.digests, table.labels))[:20]  # the first to be held out
     table.digests[first[10:]] = table.digests[first[:10]]
-    splits = split(table, PAPER, origin)
+    splits = split(table, PAPER, raw)
     parts = [set(table.digests[rows]) for rows in (splits.train, splits.validation, splits.test)]
     assert sum(map(len, parts)) == len(set.union(*parts)) == 90
     assert len(splits.train) + len(splits.validation) + len(splits.test) == (
-        100 if origin.source else 90
+        100 if raw.source else 90
     )
 
 

@@ -1,4 +1,4 @@
-"""What every layout of files is read into."""
+"""A data set before it is decoded and split, which is what every layout of files is read into."""
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Origin:
+class RawDataset:
     """A data set as it lies on the disk, found but not yet read."""
 
     place: str

@@ -13,8 +13,8 @@ from PIL import Image
 
 from reca_search.cache import version_of
 from reca_search.errors import InputError
-from reca_search.tasks.images.data.origin import TEST, TRAIN, Images, Origin
 from reca_search.tasks.images.data.pictures import fitted
+from reca_search.tasks.images.data.raw import TEST, TRAIN, Images, RawDataset
 from reca_search.tasks.images.data.registry import IDX_FILES, Source
 
 # Images as (image, height, width) or with a last axis of colours, their labels, and whether they
@@ -22,7 +22,7 @@ from reca_search.tasks.images.data.registry import IDX_FILES, Source
 Block = tuple[NDArray[np.uint8], Sequence[int], bool]
 
 
-def read_digits(source: Source) -> Origin:
+def read_digits(source: Source) -> RawDataset:
     """The digits that come with scikit-learn, which have no official test split."""
 
     def read(side: int | None) -> Images:
@@ -32,10 +32,10 @@ def read_digits(source: Source) -> Origin:
         images = np.round(digits.images * 255 / 16).astype(np.uint8)
         return _images(source.classes, [(images, digits.target.tolist(), False)], side)
 
-    return Origin(source.name, "embedded", read, source)
+    return RawDataset(source.name, "embedded", read, source)
 
 
-def read_idx(folder: Path, source: Source) -> Origin | None:
+def read_idx(folder: Path, source: Source) -> RawDataset | None:
     """The four idx files in `folder`, gzipped or not; None unless all are there."""
     paths = []
     for name in IDX_FILES:
@@ -56,7 +56,7 @@ def read_idx(folder: Path, source: Source) -> Origin | None:
         blocks = [block(paths[0], paths[1], False), block(paths[2], paths[3], True)]
         return _images(source.classes, blocks, side)
 
-    return Origin(f"{source.name} {folder.resolve()}", version_of(paths), read, source)
+    return RawDataset(f"{source.name} {folder.resolve()}", version_of(paths), read, source)
 
 
 def _idx_array(path: Path, rank: int) -> NDArray[np.uint8]:
@@ -73,7 +73,7 @@ def _idx_array(path: Path, rank: int) -> NDArray[np.uint8]:
         raise InputError(f"{path} is damaged ({error}); replace or delete it") from None
 
 
-def read_cifar(folder: Path, source: Source) -> Origin | None:
+def read_cifar(folder: Path, source: Source) -> RawDataset | None:
     """CIFAR's Python batches in `folder`; None unless all are there."""
     if (folder / "meta").is_file():
         prefix, names = "fine_", ["meta", "test", "train"]
@@ -92,7 +92,7 @@ def read_cifar(folder: Path, source: Source) -> Origin | None:
         (classes,) = _unpickled(meta, f"{prefix}label_names")
         return _images(tuple(classes), [block(path) for path in (*train, test)], side)
 
-    return Origin(str(folder.resolve()), version_of(paths), read, source)
+    return RawDataset(str(folder.resolve()), version_of(paths), read, source)
 
 
 class _ArrayUnpickler(pickle.Unpickler):

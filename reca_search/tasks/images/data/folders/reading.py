@@ -15,15 +15,16 @@ from numpy.typing import NDArray
 from reca_search.cache import Notify, cache_root, digest_of, fill, version_of
 from reca_search.errors import InputError
 from reca_search.settings import spelling
-from reca_search.tasks.images.data import layout, pictures
-from reca_search.tasks.images.data.groups import find_groups
-from reca_search.tasks.images.data.listing import list_folder
-from reca_search.tasks.images.data.origin import TEST, TRAIN, Images, Origin
-from reca_search.tasks.images.data.pixel_range import find_pixel_range
+from reca_search.tasks.images.data import pictures
+from reca_search.tasks.images.data.folders import layout
+from reca_search.tasks.images.data.folders.groups import find_groups
+from reca_search.tasks.images.data.folders.listing import list_folder
+from reca_search.tasks.images.data.folders.pixel_range import find_pixel_range
+from reca_search.tasks.images.data.folders.pool import map_files
+from reca_search.tasks.images.data.raw import TEST, TRAIN, Images, RawDataset
 from reca_search.tasks.images.data.records import DataConfig
 from reca_search.tasks.images.data.registry import SOURCES, Source
 from reca_search.tasks.images.data.splits import Column, Rows, take_per_class
-from reca_search.tasks.images.data.workers import map_files
 
 # Where images have more pixels than this, in all and on average, `per_class` decodes only its own.
 LARGE_FOLDER_PIXELS = 100_000_000
@@ -56,20 +57,20 @@ class _Folder:
         fill(file.parent, self.version, lambda: np.save(file, list(results)), progress)
         return np.load(file)
 
-    def published(self, source: Source) -> Origin:
+    def published(self, source: Source) -> RawDataset:
         def read(side: int | None) -> Images:
             side = side or source.side
             return self.decode(np.arange(len(self.images)), (side, side), None)
 
-        return Origin(self.place, self.version, read, source, self.notes)
+        return RawDataset(self.place, self.version, read, source, self.notes)
 
 
-def read_published_folder(path: Path, source: Source) -> Origin:
+def read_published_folder(path: Path, source: Source) -> RawDataset:
     """A named data set that lies under `path` as image files."""
     return _list_images(path).published(source)
 
 
-def read_own_folder(config: DataConfig, progress: Notify, may_sample: bool) -> Origin:
+def read_own_folder(config: DataConfig, progress: Notify, may_sample: bool) -> RawDataset:
     """A user's images. If they are large and `may_sample`, only those that `per_class` takes."""
     if not Path(config.dataset).is_dir():
         raise InputError(f"there is no folder {config.dataset}")
@@ -90,7 +91,7 @@ def read_own_folder(config: DataConfig, progress: Notify, may_sample: bool) -> O
         scale = find_pixel_range({folder.images[row].path: headers[row].white for row in deep})
         return folder.decode(rows, (side, side) if side else _usual_size(training), scale)
 
-    return Origin(
+    return RawDataset(
         f"{folder.place} {config.per_class} {config.groups}" if sampled else folder.place,
         folder.version,
         read,

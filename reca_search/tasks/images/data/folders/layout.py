@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from reca_search.errors import InputError
 from reca_search.settings import spelling
-from reca_search.tasks.images.data.listing import Listing
-from reca_search.tasks.images.data.origin import TEST, TRAIN, VALIDATION
+from reca_search.tasks.images.data.folders.listing import Listing
+from reca_search.tasks.images.data.raw import TEST, TRAIN, VALIDATION
 
 ANNOTATIONS = "val/val_annotations.txt"  # Tiny ImageNet's
 EXPECTED = "expected <class>/<image>, or train/<class>/<image> and test/<class>/<image>"

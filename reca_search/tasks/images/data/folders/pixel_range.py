@@ -8,8 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from reca_search.errors import InputError
+from reca_search.tasks.images.data.folders.pool import map_files
 from reca_search.tasks.images.data.pictures import Range, read_values
-from reca_search.tasks.images.data.workers import map_files
 
 # Images that span this share of what their files can hold are not stretched.
 FULL_SHARE = 0.9

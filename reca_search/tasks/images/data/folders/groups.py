@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from reca_search.errors import InputError
 from reca_search.settings import quoted
-from reca_search.tasks.images.data.layout import ImageFile
-from reca_search.tasks.images.data.origin import TRAIN, VALIDATION
+from reca_search.tasks.images.data.folders.layout import ImageFile
+from reca_search.tasks.images.data.raw import TRAIN, VALIDATION
 from reca_search.tasks.images.data.records import DataConfig
 
 

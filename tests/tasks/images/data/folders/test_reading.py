@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 from reca_search.errors import InputError
-from reca_search.tasks.images.data import folders, pictures
+from reca_search.tasks.images.data import pictures
+from reca_search.tasks.images.data.folders import reading
 from reca_search.tasks.images.data.prepare import prepare
 
 
@@ -192,8 +193,8 @@ def test_one_image_under_two_labels_is_refused_with_both_files(folder, prepared,
 @pytest.fixture
 def large(monkeypatch, folder):
     """A folder that counts as one of many large images."""
-    monkeypatch.setattr(folders, "LARGE_FOLDER_PIXELS", 1000)
-    monkeypatch.setattr(folders, "LARGE_IMAGE_PIXELS", 10)
+    monkeypatch.setattr(reading, "LARGE_FOLDER_PIXELS", 1000)
+    monkeypatch.setattr(reading, "LARGE_IMAGE_PIXELS", 10)
     return folder({"train/a": 30, "train/b": 30, "test/a": 9, "test/b": 9})
 
 
@@ -213,7 +214,7 @@ def test_per_class_decodes_only_its_own_of_many_large_images(large, prepared, st
 def test_a_stored_study_keeps_the_sample_that_it_drew_by_pixels(large, prepared, monkeypatch):
     by_files = prepared(large, per_class=5)
     with monkeypatch.context() as patch:
-        patch.setattr(folders, "LARGE_FOLDER_PIXELS", 10**9)
+        patch.setattr(reading, "LARGE_FOLDER_PIXELS", 10**9)
         by_pixels = prepared(large, per_class=5)
     assert by_files.fingerprint != by_pixels.fingerprint
     for data in (by_files, by_pixels):

@@ -8,13 +8,14 @@ import pytest
 
 from reca_search import cores
 from reca_search.errors import InputError, StudyError
-from reca_search.tasks.images.data import pictures, workers
+from reca_search.tasks.images.data import pictures
+from reca_search.tasks.images.data.folders import pool
 
 
 @pytest.fixture
 def paths(folder, monkeypatch):
-    monkeypatch.setattr(workers, "BYTES_PER_WORKER", 1)
-    monkeypatch.setattr(workers, "BYTES_PER_BATCH", 1)
+    monkeypatch.setattr(pool, "BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(pool, "BYTES_PER_BATCH", 1)
     monkeypatch.setattr(cores, "usable_cores", lambda: 2)
     return sorted(map(str, folder({"a": 9}).glob("a/*")))
 
@@ -31,7 +32,7 @@ def new_workers():
 
 def test_workers_give_what_one_process_gives_and_then_end(paths, new_workers):
     read = partial(pictures.read, size=(5, 5))
-    results = workers.map_files(read, paths)
+    results = pool.map_files(read, paths)
     first = next(results)
     assert len(new_workers()) == 2
     assert [first, *results] == list(map(read, paths))
@@ -41,13 +42,13 @@ def test_workers_give_what_one_process_gives_and_then_end(paths, new_workers):
 def test_a_workers_error_arrives_as_it_was_raised(paths, tmp_path, new_workers):
     (tmp_path / "bad.png").touch()
     with pytest.raises(InputError, match=r"bad\.png is not a readable image"):
-        list(workers.map_files(pictures.read_header, [*paths, str(tmp_path / "bad.png")]))
+        list(pool.map_files(pictures.read_header, [*paths, str(tmp_path / "bad.png")]))
     assert not new_workers()
 
 
 def test_a_worker_that_dies_is_reported(paths):
     with pytest.raises(StudyError, match=r"reading images ended(?s:.*)SIGKILL"):
-        list(workers.map_files(lambda path: os.kill(os.getpid(), 9), paths))
+        list(pool.map_files(lambda path: os.kill(os.getpid(), 9), paths))
 
 
 def test_an_unguarded_script_runs_once_and_its_workers_do_not_outlive_a_kill(paths, tmp_path):
@@ -56,9 +57,9 @@ def test_an_unguarded_script_runs_once_and_its_workers_do_not_outlive_a_kill(pat
 import functools, psutil
 from reca_search import cores
 from reca_search.tasks.images.data import pictures
-from reca_search.tasks.images.data import workers
-workers.BYTES_PER_WORKER, cores.usable_cores = 1, lambda: 2
-results = workers.map_files(functools.partial(pictures.read, size=(300, 300)), {paths!r})
+from reca_search.tasks.images.data.folders import pool
+pool.BYTES_PER_WORKER, cores.usable_cores = 1, lambda: 2
+results = pool.map_files(functools.partial(pictures.read, size=(300, 300)), {paths!r})
 next(results)
 print(*(child.pid for child in psutil.Process().children()), flush=True)
 input()

@@ -1,0 +1,1 @@
+"""The files of the named data sets: how they are downloaded, unpacked and read."""
