@@ -1,7 +1,8 @@
 """How CPU kernels are compiled, spread over threads and chosen over the plain definitions."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from types import FunctionType
 from typing import Any
@@ -11,9 +12,12 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from reca_search.kernels.caching import CheckedCache
+
 # Fewer elements than this are not worth waking another thread for.
 _GRAIN = 32_768
 _switched_off = ContextVar("switched_off", default=False)
+_workqueue = threading.Lock()
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -33,8 +37,8 @@ class Kernel:
         self._serial: Any = numba.jit(function, **options)
         self._threaded: Any = numba.jit(twin, parallel=True, **options)
         with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
-            self._serial.enable_caching()
-            self._threaded.enable_caching()
+            self._serial._cache = CheckedCache(function)
+            self._threaded._cache = CheckedCache(twin)
 
     def __call__(self, parts: int, *arguments: Any) -> None:
         if parts == 1:
@@ -42,7 +46,9 @@ class Kernel:
             return
         threads = torch.get_num_threads()
         numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        self._threaded(parts, *arguments)
+        # Without the system's OpenMP, Numba uses its own pool, which aborts on a second caller.
+        with _workqueue if numba.threading_layer() == "workqueue" else nullcontext():
+            self._threaded(parts, *arguments)
         # Numba and torch share one OpenMP runtime, whose thread count Numba sets when it starts.
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)
