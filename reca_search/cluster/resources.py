@@ -3,19 +3,18 @@
 import math
 import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import psutil
 
 from reca_search.config.study import Resources
-from reca_search.cores import usable_cores
+from reca_search.cores import cgroup_limits, usable_cores
 from reca_search.errors import InputError
 from reca_search.settings import counted
 
 GIB = 2**30
 WORKER_BYTES = GIB // 2  # Python, torch and Ray, or a CUDA context, before any training
 MOST_PER_CARD = 4
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUP_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,15 @@ class ResourcePlan:
 
 
 def _usable_memory() -> int:
-    """The least of the machine's memory, a container's limit and SLURM's allotment."""
+    """The least of the machine's memory, the cgroups' limits and SLURM's allotment."""
     limits = [psutil.virtual_memory().total]
-    stated = [file.read_text().strip() for file in map(Path, _CGROUP_LIMITS) if file.exists()]
-    limits += [int(limit) for limit in stated if limit.isdigit()]
-    for variable, times in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", usable_cores())):
+    limits += [limit for name in _CGROUP_FILES for (limit,) in cgroup_limits("memory", name)]
+    allotted = {
+        "SLURM_MEM_PER_NODE": 1,
+        "SLURM_MEM_PER_CPU": usable_cores(),
+        "SLURM_MEM_PER_GPU": int(os.environ.get("SLURM_GPUS_ON_NODE") or 1),
+    }
+    for variable, times in allotted.items():
         if mebibytes := int(os.environ.get(variable) or 0):
             limits.append(mebibytes * times * 2**20)
     return int(min(limits))

@@ -9,21 +9,30 @@ import logging
 import os
 import secrets
 import socket
+import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-from reca_search.cluster.resources import Node
-from reca_search.cluster.watchdog import watched_folder
+from reca_search.cluster.address_space import free_address_space, reserve_less
+from reca_search.cluster.resources import Node, ResourcePlan
+from reca_search.cluster.watchdog import watched
 from reca_search.errors import InputError, StudyError
 from reca_search.signals import uninterrupted
 
 _OUTWARD = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _NO_HANDLER = "RAY_DISABLE_FAILURE_SIGNAL_HANDLER"
 _CONNECT_SECONDS = 5
+# Ray would start a worker for each core, of no use to Tune, whose actors set variables.
+_NO_PRESTART = {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
+_LEAST_STORE, _MOST_STORE = 80 * 2**20, 2**31  # bytes of Ray's object store
+# A socket's path has at most 103 bytes on macOS and 107 on Linux, and Ray adds up to 64.
+_LONGEST_PATH = 39
 
 
 @contextmanager
@@ -46,6 +55,8 @@ def contained(loopback: bool = True) -> Iterator[Any]:
             mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None),
             # Ray read the variable when it was first imported, which may have been earlier.
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", not loopback),
+            # Under `uv run`, Ray would upload the working folder and build a new environment.
+            mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         ):
             yield ray
 
@@ -70,16 +81,38 @@ def _session(ray: Any, **options: Any) -> Iterator[None]:
         yield
 
 
+def _new_folder() -> Path:
+    """A folder where the user wants it, by a path that is short enough for Ray's sockets."""
+    parent = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()).absolute()
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="reca-", dir=parent))
+        if sys.platform == "win32" or len(bytes(folder)) <= _LONGEST_PATH:
+            return folder
+        link = Path("/tmp", folder.name)
+        link.symlink_to(folder)
+        return link
+    except OSError as error:
+        raise InputError(
+            f"Ray's scratch folder cannot be made: {error}; set RAY_TMPDIR to a writable folder, "
+            "best one with a path of at most 25 characters"
+        ) from None
+
+
 @contextmanager
-def local(machine: Node) -> Iterator[None]:
-    """Run a private Ray on this machine for the length of the block."""
+def local(machine: Node, plan: ResourcePlan | None = None) -> Iterator[None]:
+    """Run a private Ray for the length of the block, as large as the plan, or else the machine."""
     # Other users of this machine can reach loopback too, and whoever reaches Ray can run code.
-    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    environment = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    memory = machine.memory
+    if (free := free_address_space()) is not None:
+        memory = min(memory, free)  # every process maps the whole store
+        environment |= reserve_less(free)
     with contained() as ray, ExitStack() as stack:
         from ray._private.authentication_test_utils import reset_auth_token_state
 
         stack.callback(reset_auth_token_state)
-        stack.enter_context(mock.patch.dict(os.environ, token))
+        stack.enter_context(mock.patch.dict(os.environ, environment))
         reset_auth_token_state()
         # Nothing here scales up or forwards logs, and these would delay the first epoch.
         for unused in ("start_monitor", "start_log_monitor"):
@@ -87,11 +120,12 @@ def local(machine: Node) -> Iterator[None]:
         with _session(
             ray,
             address="local",
-            num_cpus=machine.cores,
+            num_cpus=plan.parallel * plan.threads if plan else machine.cores,
             num_gpus=machine.gpus,
             include_dashboard=False,
-            object_store_memory=min(machine.memory // 10, 2**31),
-            _temp_dir=stack.enter_context(watched_folder()),
+            object_store_memory=max(_LEAST_STORE, min(memory // 10, _MOST_STORE)),
+            _system_config=_NO_PRESTART,
+            _temp_dir=stack.enter_context(watched(_new_folder())),
         ):
             yield
 

@@ -1,4 +1,4 @@
-"""A scratch folder for Ray, which goes together with Ray's processes however the driver ends.
+"""Removes Ray's processes and its scratch folder, however the driver ends.
 
 After a SIGKILL, Ray's two agents stay for minutes, trying to report it. After a Ctrl-C within
 `ray.init`, nothing stops the servers that it had started. So a small process waits on a pipe from
@@ -9,19 +9,17 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
 
 @contextmanager
-def watched_folder() -> Iterator[str]:
-    """Yield a new folder. Whatever Ray runs from it ends with the block, or with this process."""
-    # Not under TMPDIR, which can be too long for the path of a socket.
-    folder = tempfile.mkdtemp(prefix="reca-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
+def watched(folder: Path) -> Iterator[str]:
+    """The folder, and whatever Ray runs from it, ends with the block or with this process."""
     with subprocess.Popen(
         [sys.executable, "-P", __file__, folder],
         stdin=subprocess.PIPE,
@@ -31,7 +29,7 @@ def watched_folder() -> Iterator[str]:
     ) as watcher:
         assert watcher.stdin
         try:
-            yield folder
+            yield str(folder)
         finally:
             # A line, since a process that the user forked may hold the pipe open.
             with suppress(BrokenPipeError):
@@ -45,7 +43,7 @@ def _runs_from(process: psutil.Process, folder: str) -> bool:
         if command and command[0].startswith("ray::"):
             logs = os.path.realpath(folder) + os.sep
             return any(file.path.startswith(logs) for file in process.open_files())
-        rays = any("/ray/" in word for word in command[:3])
+        rays = any(f"{os.sep}ray{os.sep}" in word for word in command[:3])
         return rays and any(folder + os.sep in word for word in command)
     return False
 
@@ -56,7 +54,9 @@ def _clean_up(folder: str) -> None:
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.1)  # one of them may just have started another
-    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(os.path.realpath(folder), ignore_errors=True)
+    if Path(folder).is_symlink():
+        Path(folder).unlink()
 
 
 if __name__ == "__main__":

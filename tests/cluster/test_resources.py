@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from reca_search import InputError
+from reca_search import InputError, cores
 from reca_search.cluster.resources import GIB, Node, ResourcePlan, plan, this_machine
 from reca_search.config.study import Resources
 
@@ -13,7 +13,9 @@ SERVER = Node(cores=32, gpus=2, memory=256 * GIB, gpu_memory=24 * GIB)
 
 
 def asking(device="auto", parallel=None, threads=None):
-    return Resources(device, parallel, None, 60, threads)
+    return Resources(
+        device=device, parallel=parallel, address=None, checkpoint_seconds=60, threads=threads
+    )
 
 
 @pytest.mark.parametrize(
@@ -67,6 +69,47 @@ def test_cores_follow_the_job_and_not_the_host(prelude, environment):
     assert int(printed) == 1
 
 
-def test_memory_follows_slurms_allotment(monkeypatch):
-    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1024")
+@pytest.mark.parametrize(
+    "environment",
+    [
+        {"SLURM_MEM_PER_NODE": "1024"},
+        {"SLURM_MEM_PER_CPU": "1024", "SLURM_CPUS_PER_TASK": "1"},
+        {"SLURM_MEM_PER_GPU": "512", "SLURM_GPUS_ON_NODE": "2"},
+    ],
+)
+def test_memory_follows_slurms_allotment(environment, monkeypatch):
+    for variable, value in environment.items():
+        monkeypatch.setenv(variable, value)
     assert this_machine(asking("cpu")).memory == GIB
+
+
+VERSION_1 = {
+    "membership": "4:memory:/slurm/job/step\n2:cpu,cpuacct:/slurm/job/step\n1:pids:/other\n0::/",
+    "memory/slurm/job/step/memory.limit_in_bytes": 2**63 - 4096,
+    "memory/slurm/job/memory.limit_in_bytes": GIB,
+    "memory/other/memory.limit_in_bytes": 1,
+    "cpu/slurm/job/step/cpu.cfs_quota_us": -1,
+    "cpu/slurm/job/step/cpu.cfs_period_us": 100_000,
+    "cpu/slurm/job/cpu.cfs_quota_us": 250_000,
+    "cpu/slurm/job/cpu.cfs_period_us": 100_000,
+}
+VERSION_2 = {
+    "membership": "0::/slurm/job/step",
+    "slurm/job/step/memory.max": "max",
+    "slurm/job/memory.max": GIB,
+    "slurm/memory.max": 2 * GIB,
+    "slurm/job/step/cpu.max": "max 100000",
+    "slurm/cpu.max": "250000 100000",
+}
+CONTAINER = {"membership": "0::/seen/from/the/host", "memory.max": GIB, "cpu.max": "3000 1000"}
+
+
+@pytest.mark.parametrize("files", [VERSION_1, VERSION_2, CONTAINER])
+def test_the_tightest_of_nested_cgroups_holds(files, tmp_path, monkeypatch):
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr(cores, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cores.joblib, "cpu_count", lambda: 192)
+    assert this_machine(asking("cpu")) == Node(cores=3, gpus=0, memory=GIB)
