@@ -8,18 +8,24 @@ and its restore does not survive a kill.
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from reca_search.cluster.crashes import JobLog, cause_of_death, last_printed
+from reca_search.cluster.stalls import Stalls
 from reca_search.cluster.transfer import Supplies
-from reca_search.cluster.worker import Order, Worker
+from reca_search.cluster.worker import Order, Placement, Worker
 from reca_search.search.scheduler import Scheduler
 
+_READ_SECONDS = 30
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_INIT": "1",  # which would start Ray with its defaults
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -57,11 +63,11 @@ class _Searcher(tune.search.Searcher):
             job = self._scheduler.start()
             if job is None and self._scheduler.done:
                 raise _Leave from None
-        every = self._scheduler.search.study.resources.checkpoint_seconds
+        every = self._scheduler.checkpoint_seconds
         return {"order": Order(job, self._scheduler.plan, every)} if job else None
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
-        """The scheduler has told the scheduler: a searcher is not told how a trial ended."""
+        """`_TrialScheduler` has already told the scheduler."""
 
     def save(self, checkpoint_path: str) -> None:
         """The study folder holds all the state."""
@@ -70,35 +76,77 @@ class _Searcher(tune.search.Searcher):
         """The study folder holds all the state."""
 
 
+def _read_log(placement: Placement | None) -> tuple[str, bool]:
+    """What `JobLog.read` gives on the job's node, or nothing if that is gone."""
+    if placement:
+        with suppress(OSError, ray.exceptions.RayError):
+            if placement.node_id == ray.get_runtime_context().get_node_id():
+                return placement.log.read()
+            there = NodeAffinitySchedulingStrategy(placement.node_id, soft=False)
+            read = ray.remote(num_cpus=0, scheduling_strategy=there)(JobLog.read)
+            return ray.get(read.remote(placement.log), timeout=_READ_SECONDS)
+    return "", False
+
+
 class _TrialScheduler(FIFOScheduler):
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, stalls: Stalls) -> None:
         super().__init__()
-        self._scheduler = scheduler
+        self._scheduler, self._stalls = scheduler, stalls
+        self._placements: dict[Trial, Placement] = {}
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         """Tune starts pending trials by itself; the inherited choice scans all past ones."""
 
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self._stalls.begin(trial.trial_id, trial.config["order"].job.name)
+
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        job = trial.config["order"].job
+        if placement := result.get("placement"):
+            self._placements[trial] = placement
+            self._stalls.begin(trial.trial_id, job.name, placement.place)
+            return self.CONTINUE
+        self._stalls.epoch_ended(trial.trial_id)
         with _leaving_on_error():
-            goes_on = self._scheduler.goes_on(trial.config["order"].job, result["envelope"].take())
-        return self.CONTINUE if goes_on else self.STOP
+            if self._scheduler.goes_on(job, result["envelope"].take()):
+                return self.CONTINUE
+        self._stalls.end(trial.trial_id)
+        return self.STOP
 
-
-class _Deaths(tune.Callback):
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-
-    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        reason = "its worker died"
-        if "running low on memory" in str(trial.get_error()):
-            reason = "its worker was ended because the machine ran low on memory"
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        job = trial.config["order"].job
+        self._stalls.end(trial.trial_id)
         with _leaving_on_error():
-            self._scheduler.lost(trial.config["order"].job, reason)
+            # `trial.get_error` looks in the storage folder, to which nothing has been copied.
+            ray_error = Path(trial.error_file).read_text(errors="replace")
+            output, out_of_memory = _read_log(self._placements.get(trial))
+            reason = f"its worker died ({cause_of_death(ray_error, output, out_of_memory)})"
+            if line := last_printed(output):
+                self._scheduler.note(f"{job.name} last printed: {line}")
+            details = f"{reason}\n\nIts last output:\n{output}\n\nRay reports:\n{ray_error}"
+            self._scheduler.lost(job, reason, details)
+
+
+class _Reminders(tune.Callback):
+    def __init__(self, scheduler: Scheduler, stalls: Stalls) -> None:
+        self._scheduler, self._stalls = scheduler, stalls
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        with _leaving_on_error():
+            if line := self._stalls.without_epoch():
+                self._scheduler.note(line)
+            if line := self._stalls.without_worker():
+                plan, free = self._scheduler.plan, ray.available_resources()
+                self._scheduler.note(
+                    f"{line} with {plan.threads} CPU and {plan.gpu_share:g} GPU; "
+                    f"Ray has {free.get('CPU', 0):g} CPU and {free.get('GPU', 0):g} GPU free"
+                )
 
 
 def work_through(scheduler: Scheduler, supplies: Supplies) -> None:
     """Run every job of the scheduler on the Ray that this process has joined."""
     settings = _TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(scheduler.plan.parallel)}
+    stalls = Stalls()
     with (
         tempfile.TemporaryDirectory(prefix="reca-tune-", ignore_cleanup_errors=True) as scratch,
         mock.patch.dict(os.environ, settings),
@@ -109,8 +157,8 @@ def work_through(scheduler: Scheduler, supplies: Supplies) -> None:
                 name="study",
                 storage_path=scratch,
                 search_alg=_Searcher(scheduler),
-                scheduler=_TrialScheduler(scheduler),
-                callbacks=[_Deaths(scheduler)],
+                scheduler=_TrialScheduler(scheduler, stalls),
+                callbacks=[_Reminders(scheduler, stalls)],
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
 
+from reca_search.cluster.crashes import JobLog, trace_crashes
 from reca_search.cluster.resources import ResourcePlan
 from reca_search.cluster.transfer import Supplies
 from reca_search.training.execution import Execution
@@ -20,6 +22,15 @@ class Order:
     job: Job
     plan: ResourcePlan
     checkpoint_seconds: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a job trains. The driver is told first, since the first epoch may never end."""
+
+    node_id: str
+    place: str  # the node and the card, for people to read
+    log: JobLog
 
 
 class Envelope:
@@ -44,7 +55,9 @@ class Worker(tune.Trainable):
         self._supplies = supplies
         context = ray.get_runtime_context()
         cards = [f"GPU {card}" for card in context.get_accelerator_ids()["GPU"]]
-        self._place = ", ".join([f"node {context.get_node_id()[:8]}", *cards])
+        self._node_id = context.get_node_id()
+        self._place = ", ".join([f"node {self._node_id[:8]}", *cards])
+        trace_crashes()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -60,4 +73,7 @@ class Worker(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        if self.iteration == 0:
+            log = JobLog.begin(Path(self.logdir, "output.txt"))
+            return {"placement": Placement(self._node_id, self._place, log)}
         return {"envelope": Envelope(self._execution.advance())}
