@@ -112,7 +112,7 @@ def plan(resources: Resources, nodes: list[Node], trial_bytes: int, runs: int) -
     if 0 < max(room) < need:
         raise InputError(
             f"a trial would need about {need / GIB:,.1f} GiB of memory on {device}, and there are "
-            f"{max(room) / GIB:,.1f}; use a smaller model, image_size or training.batch_size"
+            f"{max(room) / GIB:,.1f}; use a smaller model, input or training.batch_size"
         )
     fitting = [max(1, int(0.85 * each // need)) if each else MOST_PER_CARD for each in room]
     if device == "cuda":

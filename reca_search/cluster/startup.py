@@ -16,9 +16,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
+from reca_search.cluster import overrides
 from reca_search.cluster.address_space import free_address_space, reserve_less
 from reca_search.cluster.resources import Node, ResourcePlan
 from reca_search.cluster.watchdog import watched
@@ -26,13 +26,16 @@ from reca_search.errors import InputError, StudyError
 from reca_search.signals import uninterrupted
 
 _OUTWARD = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-_NO_HANDLER = "RAY_DISABLE_FAILURE_SIGNAL_HANDLER"
 _CONNECT_SECONDS = 5
 # Ray would start a worker for each core, of no use to Tune, whose actors set variables.
 _NO_PRESTART = {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
 _LEAST_STORE, _MOST_STORE = 80 * 2**20, 2**31  # bytes of Ray's object store
 # A socket's path has at most 103 bytes on macOS and 107 on Linux, and Ray adds up to 64.
 _LONGEST_PATH = 39
+
+
+def _skipped(*_: Any, **__: Any) -> None:
+    """Stands in for a step of Ray's start-up that has no switch."""
 
 
 @contextmanager
@@ -42,7 +45,7 @@ def contained(loopback: bool = True) -> Iterator[Any]:
     Without `loopback`, the driver may name itself by its outward address, as a cluster needs.
     """
     environment = {"RAY_USAGE_STATS_ENABLED": "0", _OUTWARD: "0" if loopback else "1"}
-    with mock.patch.dict(os.environ, environment):
+    with overrides.environment(environment):
         import ray
         from ray._private import node, ray_constants
 
@@ -52,11 +55,11 @@ def contained(loopback: bool = True) -> Iterator[Any]:
                 "install the version of Ray that reca-search requires"
             )
         with (
-            mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+            overrides.attributes(node.Node, start_api_server=_skipped),
             # Ray read the variable when it was first imported, which may have been earlier.
-            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", not loopback),
+            overrides.attributes(ray_constants, ENABLE_RAY_CLUSTER=not loopback),
             # Under `uv run`, Ray would upload the working folder and build a new environment.
-            mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+            overrides.attributes(ray_constants, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
         ):
             yield ray
 
@@ -65,20 +68,30 @@ def contained(loopback: bool = True) -> Iterator[Any]:
 def _session(ray: Any, **options: Any) -> Iterator[None]:
     if ray.is_initialized():
         raise InputError("Ray is already running in this process; call ray.shutdown() first")
-    logger = logging.getLogger("ray")
-    with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.callback(logger.setLevel, logger.level)
+    logger, private = logging.getLogger("ray"), ray._private
+    with (
+        warnings.catch_warnings(action="ignore"),
         # Ray prints its own account of a worker's death, whatever `log_to_driver` says.
-        stack.enter_context(mock.patch("ray._private.worker._worker_logs_enabled", False))
+        overrides.attributes(private.worker, _worker_logs_enabled=False),
         # Ray would put two handlers for SIGTERM before the program's own: one exits, one aborts.
-        stack.enter_context(mock.patch.object(ray._private.ray_constants, _NO_HANDLER, True))
-        stack.enter_context(mock.patch.dict(os.environ, {_NO_HANDLER: "1"}))
-        stack.enter_context(mock.patch("ray._private.utils.set_sigterm_handler"))
+        overrides.attributes(private.utils, set_sigterm_handler=_skipped),
+        overrides.attributes(private.ray_constants, RAY_DISABLE_FAILURE_SIGNAL_HANDLER=True),
+        overrides.environment({"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}),
+        ExitStack() as stack,
+    ):
+        stack.callback(logger.setLevel, logger.level)
         # A half-connected Ray aborts the process.
         stack.callback(uninterrupted()(ray.shutdown))
         uninterrupted()(ray.init)(logging_level=logging.CRITICAL, log_to_driver=False, **options)
         yield
+
+
+def _reload_token() -> None:
+    """Ray's core reads the token and its mode from the environment once, unless told to again."""
+    from ray._raylet import AuthenticationTokenLoader, Config
+
+    Config.initialize("")  # first, or one of its threads may look for a token that has gone
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _new_folder() -> Path:
@@ -109,14 +122,12 @@ def local(machine: Node, plan: ResourcePlan | None = None) -> Iterator[None]:
         memory = min(memory, free)  # every process maps the whole store
         environment |= reserve_less(free)
     with contained() as ray, ExitStack() as stack:
-        from ray._private.authentication_test_utils import reset_auth_token_state
-
-        stack.callback(reset_auth_token_state)
-        stack.enter_context(mock.patch.dict(os.environ, environment))
-        reset_auth_token_state()
+        stack.callback(_reload_token)
+        stack.enter_context(overrides.environment(environment))
+        _reload_token()
         # Nothing here scales up or forwards logs, and these would delay the first epoch.
-        for unused in ("start_monitor", "start_log_monitor"):
-            stack.enter_context(mock.patch(f"ray._private.node.Node.{unused}"))
+        unused = {"start_monitor": _skipped, "start_log_monitor": _skipped}
+        stack.enter_context(overrides.attributes(ray._private.node.Node, **unused))
         with _session(
             ray,
             address="local",

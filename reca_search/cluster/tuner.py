@@ -5,13 +5,11 @@ and none of Tune's own state is needed again: its `OptunaSearch` stores stopped 
 and its restore does not survive a kill.
 """
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-from unittest import mock
+from typing import Any, Protocol
 
 import ray
 from ray import tune
@@ -19,11 +17,13 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from reca_search.cluster import overrides
 from reca_search.cluster.crashes import JobLog, cause_of_death, last_printed
+from reca_search.cluster.resources import ResourcePlan
 from reca_search.cluster.stalls import Stalls
 from reca_search.cluster.transfer import Supplies
 from reca_search.cluster.worker import Order, Placement, Worker
-from reca_search.search.scheduler import Scheduler
+from reca_search.training.jobs import Job, Report
 
 _READ_SECONDS = 30
 _TUNE_SETTINGS = {
@@ -35,6 +35,31 @@ _TUNE_SETTINGS = {
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
+
+
+class Scheduler(Protocol):
+    """Decides what is trained, and is told all that happens."""
+
+    @property
+    def plan(self) -> ResourcePlan: ...
+
+    @property
+    def checkpoint_seconds(self) -> float: ...
+
+    @property
+    def done(self) -> bool: ...
+
+    def start(self) -> Job | None:
+        """The next job, if one can start now."""
+
+    def goes_on(self, job: Job, report: Report) -> bool:
+        """Take in a report, and say whether the job is to train another epoch."""
+
+    def lost(self, job: Job, reason: str, output: str) -> None:
+        """The job's worker died. `reason` is one line, and `output` all that is known."""
+
+    def note(self, text: str) -> None:
+        """Show the user a line."""
 
 
 class _Leave(BaseException):
@@ -149,7 +174,7 @@ def work_through(scheduler: Scheduler, supplies: Supplies) -> None:
     stalls = Stalls()
     with (
         tempfile.TemporaryDirectory(prefix="reca-tune-", ignore_cleanup_errors=True) as scratch,
-        mock.patch.dict(os.environ, settings),
+        overrides.environment(settings),
     ):
         try:
             tune.run(

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -39,7 +38,11 @@ def compiling(model: nn.Module) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(torch._dynamo.config.patch(unlimited))
         for block in [*_blocks(model)] or [model]:
-            stack.enter_context(mock.patch.object(block, "forward", partial(forward, block)))
+            if "forward" in vars(block):
+                stack.callback(setattr, block, "forward", block.forward)
+            else:
+                stack.callback(delattr, block, "forward")
+            block.forward = partial(forward, block)
         yield
 
 
