@@ -88,7 +88,7 @@ def _session(ray: Any, **options: Any) -> Iterator[None]:
 
 def _reload_token() -> None:
     """Ray's core reads the token and its mode from the environment once, unless told to again."""
-    from ray._raylet import AuthenticationTokenLoader, Config
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
     Config.initialize("")  # first, or one of its threads may look for a token that has gone
     AuthenticationTokenLoader.instance().reset_cache()

@@ -108,7 +108,7 @@ def _read_log(placement: Placement | None) -> tuple[str, bool]:
             if placement.node_id == ray.get_runtime_context().get_node_id():
                 return placement.log.read()
             there = NodeAffinitySchedulingStrategy(placement.node_id, soft=False)
-            read = ray.remote(num_cpus=0, scheduling_strategy=there)(JobLog.read)
+            read: Any = ray.remote(JobLog.read).options(num_cpus=0, scheduling_strategy=there)
             return ray.get(read.remote(placement.log), timeout=_READ_SECONDS)
     return "", False
 

@@ -33,9 +33,10 @@ class Kernel:
         # The threaded form is slower to compile, and Numba's cache tells the two apart by name.
         twin = FunctionType(function.__code__, function.__globals__)
         twin.__qualname__ = f"{function.__qualname__}_threaded"
-        options: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        self._serial: Any = numba.jit(function, **options)
-        self._threaded: Any = numba.jit(twin, parallel=True, **options)
+        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        jit: Any = numba.jit
+        self._serial = jit(function, **options)
+        self._threaded = jit(twin, parallel=True, **options)
         with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
             self._serial._cache = CheckedCache(function)
             self._threaded._cache = CheckedCache(twin)
