@@ -77,12 +77,12 @@ def cause_of_death(ray_error: str, output: str, out_of_memory: bool) -> str:
         return "Ray ended it because the machine ran low on memory"
     if crash := re.search(f"{_FATAL}(.+)", output):
         return crash[1]
-    if re.search(r"node has died|node .*\bdead\b", ray_error):
-        return "its node was lost"
     if status := re.search("Worker exits with an exit code (.+)", ray_error):
         return f"sys.exit: {status[1]}"
-    if "Worker exit type" not in ray_error:
-        return _last_line(ray_error)
     if out_of_memory:
         return "the system killed it for lack of memory"
-    return "it was killed, or native code exited"
+    if re.search(r"node has died|node .*\bdead\b|temporarily unavailable", ray_error):
+        return "its node was lost, or cannot be reached"
+    if "Worker exit type" in ray_error:
+        return "it was killed, or native code exited"
+    return _last_line(ray_error)

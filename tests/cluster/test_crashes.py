@@ -38,6 +38,19 @@ def test_a_death_leaves_its_cause_and_last_output(statement, cause, traced, tmp_
     assert (last_printed(output), "in my_function" in output) == ("no licence", traced)
 
 
+@pytest.mark.parametrize(
+    ("ray_says", "cause"),
+    [
+        ("1 worker(s) were killed due to the node running low on memory.", "low on memory"),
+        ("The actor 0c23 is unavailable: The actor is temporarily unavailable", "node was lost"),
+        (f"{RAY_SAYS}. Worker exits with an exit code no licence.", "sys.exit: no licence"),
+        ("an error in its creation task\nImportError: no torch\n", "ImportError: no torch"),
+    ],
+)
+def test_a_cause_that_only_ray_knows_is_passed_on(ray_says, cause):
+    assert cause in cause_of_death(ray_says, "", out_of_memory=False)
+
+
 @pytest.mark.parametrize(("kills", "blamed"), [(4, False), (5, True)])
 def test_memory_is_blamed_only_for_a_kill_during_the_job(kills, blamed, tmp_path, monkeypatch):
     monkeypatch.setattr(crashes, "_VMSTAT", tmp_path / "vmstat")

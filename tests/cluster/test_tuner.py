@@ -1,6 +1,8 @@
 """One real Ray runs jobs that only print, fail, crash or hang, for a scheduler that keeps a log."""
 
+import os
 import re
+import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -91,6 +93,17 @@ def test_ray_has_the_plans_cores_a_worker_for_each_trial_and_its_files_under_tmp
     assert work_through(Scheduler(Job("one", ""))).outcomes == {"one": "error"}
     assert ray.cluster_resources()["CPU"] == 6
     assert len(list(scratch.glob("reca-*/session_2*/logs/python-core-worker-*"))) == 1
+
+
+def test_a_process_without_the_token_is_refused(scratch):
+    import ray
+
+    address = ray.get_runtime_context().gcs_address
+    program = f"import ray; ray._raylet.GcsClient({address!r}).internal_kv_keys(b'', None)"
+    without = {name: value for name, value in os.environ.items() if "RAY_AUTH" not in name}
+    done = subprocess.run([sys.executable, "-c", program], env=without, capture_output=True)
+    assert done.returncode
+    assert b"token" in done.stderr
 
 
 def test_a_crash_is_told_with_its_cause_and_the_output_of_that_job_alone(scratch):
