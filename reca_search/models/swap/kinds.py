@@ -76,7 +76,7 @@ def kind_of(module: nn.Module, format_1_rules: bool = False) -> Kind | None:
     built_on_one = mentions(cast(Any, type(module)), "forward") or any(
         kind_of(part) == "rectifier" for part in module.children()
     )
-    return "rectifier" if one_sided and (bends_at_zero or (stateless and built_on_one)) else "other"
+    return "rectifier" if (one_sided and bends_at_zero) or (stateless and built_on_one) else "other"
 
 
 def _holds_a_layer(module: nn.Module) -> bool:

@@ -46,7 +46,13 @@ class Operations(TorchDispatchMode):
         return isinstance(x, nn.Parameter) or self._weights.get(x, False)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if torch.is_inference_mode_enabled() and isinstance(func, torch._ops.OpOverload):
+            # Only in this mode do `linear` and the like arrive without being broken down.
+            with self:
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        result = func(*args, **kwargs)
         if isinstance(func, torch._ops.OpOverload):
             with torch._C.DisableTorchFunction():
                 inputs, name = _dense_tensors(args), func.overloadpacket.__name__.strip("_")

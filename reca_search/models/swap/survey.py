@@ -164,8 +164,8 @@ def _inline_formula_error(call: Call) -> InputError:
     keep = f"exclude: [{call.module}]" if call.module else "an `include` that names only the rest"
     return InputError(
         f"{call.formula}: {call.title} is only a part of the formula here, and the rest would stay "
-        "around the new activation. Move the formula into a module of its own, which is then "
-        f"replaced whole, or keep it with {keep}"
+        "around the new activation. To replace it whole, give the formula a module that does "
+        f"nothing else. To keep it, use {keep}"
     )
 
 

@@ -91,6 +91,12 @@ def test_an_unknown_axis_is_an_error_only_where_parameters_need_it(before):
     torch.testing.assert_close(swap(model, "gelu", IMAGES)(IMAGES), F.gelu(before(model, IMAGES)))
 
 
+def test_the_history_is_followed_in_inference_mode_too():
+    model = model_with(lambda m, x: m.linear(m.conv(x)).reshape(4, 16, 4))
+    with torch.inference_mode():
+        assert widths(swap(model, "reca", IMAGES)) == [4]
+
+
 def test_a_given_axis_holds_for_every_site():
     model = nn.Sequential(nn.Conv1d(2, 3, 1), nn.ReLU(), nn.Linear(4, 5), nn.GELU())
     x = torch.randn(1, 2, 4)
