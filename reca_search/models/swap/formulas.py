@@ -98,7 +98,7 @@ def _only_scales(operation: Operation, x: Tensor) -> bool:
         return not any(isinstance(a, int | float) and abs(a) > _EPSILON for a in operation.args[:2])
     if operation.name == "div":
         return operation.args[0] is x
-    return operation.name in ("mul", "neg", "clone", "to_copy", "detach")
+    return operation.name in ("mul", "addcmul", "neg", "clone", "to_copy", "detach")
 
 
 def _is_residual(operation: Operation, terms: list[_Term[Call]]) -> bool:

@@ -115,6 +115,7 @@ def test_a_formula_that_is_spread_over_two_modules_is_refused():
         lambda m, x, act: (halves := act(m.a(x))[:, :4].chunk(2, 1))[0] * halves[1],
         lambda m, x, act: m.scale * act(m.a(x) + m.scale) + m.scale,
         lambda m, x, act: m.scale.exp() * act(m.a(x)),
+        lambda m, x, act: torch.addcmul(m.scale, act(m.a(x)), m.scale),
         lambda m, x, act: act(act(m.a(x))),
         lambda m, x, act: (y := act(m.a(x))) * y.square().mean(1, True).add(1e-6).rsqrt(),
         lambda m, x, act: m.pool(act(m.a(x))),
