@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-from reca_search.models.swap.operation import Operation
+from reca_search.models.swap.operations import Operation
 
 _CHANNELS_FIRST = re.compile(r".*(convolution|batch_norm|group_norm|deform_conv).*")
 _CHANNELS_LAST = re.compile(r"embedding.*|.*rnn.*|trilinear")

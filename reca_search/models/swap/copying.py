@@ -39,7 +39,7 @@ class _CopyingTensors(TorchFunctionMode):
         if func is Tensor.__deepcopy__:
             tensor = args[0]
             if isinstance(tensor, nn.UninitializedBuffer):
-                return nn.UninitializedBuffer(device=tensor.device, dtype=tensor.dtype)
+                return type(args[0])(device=tensor.device, dtype=tensor.dtype)
             if not tensor.is_leaf:
                 return tensor.detach().clone()
         return func(*args, **(kwargs or {}))

@@ -6,17 +6,17 @@ from typing import Any
 
 import torch
 
+from reca_search.models.swap.call_sites import CallSite
 from reca_search.models.swap.kinds import kind_of, lies_in
-from reca_search.models.swap.sites import Site
-from reca_search.models.swap.survey import Survey
-from reca_search.models.swap.trace import Call, tensors_in
+from reca_search.models.swap.selection import Selection
+from reca_search.models.swap.trace import ActivationCall, tensors_in
 
 _MOST_NAMES = 3
 
 
-def describe_sites(found: Survey, placed: list[Site]) -> list[str]:
+def describe_sites(selection: Selection, placed: list[CallSite]) -> list[str]:
     """A line for each kind of replaced activation and its axis, and for each kind that is kept."""
-    replaced: dict[tuple[str, int | None], list[Call]] = defaultdict(list)
+    replaced: dict[tuple[str, int | None], list[ActivationCall]] = defaultdict(list)
     for call in (site.calls[0] for site in placed):
         replaced[call.title, call.axis].append(call)
     lines = [
@@ -25,16 +25,16 @@ def describe_sites(found: Survey, placed: list[Site]) -> list[str]:
     ]
 
     kept: dict[tuple[str, str], list[str]] = defaultdict(list)
-    unplaced = [(site.calls[0], "by placement") for site in found.sites if site not in placed]
-    for call, why in [*found.kept, *unplaced]:
+    unplaced = [(site.calls[0], "by placement") for site in selection.sites if site not in placed]
+    for call, why in [*selection.kept, *unplaced]:
         kept[call.title, why].append(call.module)
-    for name, module in found.model.named_modules():
-        whole = name in found.kinds or not lies_in(name, found.kinds)
-        if whole and found.kinds.get(name) != "rectifier" and kind_of(module):
+    for name, module in selection.model.named_modules():
+        whole = name in selection.kinds or not lies_in(name, selection.kinds)
+        if whole and selection.kinds.get(name) != "rectifier" and kind_of(module):
             kept[type(module).__name__, "not a rectifier"].append(name)
     lines += [f"Kept: {_group(title, names)}; {why}" for (title, why), names in kept.items()]
-    if found.idle:
-        lines.append(f"Not reached by the example: {_names(found.idle)}")
+    if selection.unreached:
+        lines.append(f"Not reached by the example: {_names(selection.unreached)}")
     return lines
 
 
@@ -68,7 +68,7 @@ def _names(names: list[str]) -> str:
     return ", ".join(shown[:_MOST_NAMES]) + (" and others" if len(shown) > _MOST_NAMES else "")
 
 
-def _channels(axis: int | None, calls: list[Call]) -> str:
+def _channels(axis: int | None, calls: list[ActivationCall]) -> str:
     counts = [size for call in calls for size in call.shape[axis:][:1]]
     if axis is None or not counts:
         return "channel axis unknown"

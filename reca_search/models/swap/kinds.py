@@ -15,7 +15,7 @@ from reca_search.activations.parametric import ParametricActivation
 from reca_search.models.swap.copying import copy_model
 
 # A gate rises from 0 to 1. Other curves are those of tanh, softplus or a sine.
-Kind = Literal["rectifier", "gate", "other"]
+ActivationKind = Literal["rectifier", "gate", "other"]
 
 RECTIFIERS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
@@ -44,8 +44,8 @@ RECTIFYING_FUNCTIONS = frozenset(
 ) | frozenset(filter(None, _SPELLINGS))
 
 
-def kind_of(module: nn.Module, format_1_rules: bool = False) -> Kind | None:
-    """Which kind of activation the module is as a whole. One's own is known by its curve."""
+def kind_of(module: nn.Module, format_1_rules: bool = False) -> ActivationKind | None:
+    """Which kind of activation the module is as a whole. A user's is known by its curve."""
     forward = type(module).forward
     if isinstance(module, nn.Hardtanh) and module.min_val < 0 and not format_1_rules:
         return "other"  # though ReLU6 inherits its forward
@@ -73,7 +73,7 @@ def kind_of(module: nn.Module, format_1_rules: bool = False) -> Kind | None:
     one_sided = abs(low - zero) < 0.9 * (high - zero)
     # Softplus and exp do not bend at zero. Nor does a layer's scale and bias followed by ReLU.
     bends_at_zero = min(abs(zero), abs(zero - low)) < 0.01
-    built_on_one = mentions(cast(Any, type(module)), "forward") or any(
+    built_on_one = count_rectifiers(cast(Any, type(module)), "forward") or any(
         kind_of(part) == "rectifier" for part in module.children()
     )
     return "rectifier" if (one_sided and bends_at_zero) or (stateless and built_on_one) else "other"
@@ -123,7 +123,7 @@ def _takes_a_second_tensor(module: nn.Module) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def mentions(kind: Any, method: str) -> int:
+def count_rectifiers(kind: Any, method: str) -> int:
     """How often a method, and the code that it calls by name, name a rectifying function."""
     reached: set[CodeType] = set()
     waiting = [getattr(kind, method)]
@@ -133,7 +133,7 @@ def mentions(kind: Any, method: str) -> int:
             for code in {*_with_inner(function.__code__)} - reached:
                 reached.add(code)
                 waiting += _called(code, function.__globals__, kind.__mro__)
-    return sum(map(_mentions, reached))
+    return sum(map(_count_in_code, reached))
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:
@@ -153,7 +153,7 @@ def _called(code: CodeType, scope: Mapping[str, Any], bases: tuple[type, ...]) -
     return [each for each in named if inspect.isfunction(each)]
 
 
-def _mentions(code: CodeType) -> int:
+def _count_in_code(code: CodeType) -> int:
     """As in `F.relu`, but not `self.relu`."""
     return sum(
         this.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")

@@ -9,14 +9,14 @@ from torch import nn
 from reca_search.activations.factory import make_activation
 from reca_search.activations.registry import ActivationConfig, configure
 from reca_search.errors import InputError
+from reca_search.models.swap.call_sites import CallSite
 from reca_search.models.swap.copying import copy_model
 from reca_search.models.swap.description import describe_change, describe_sites
 from reca_search.models.swap.install import install
 from reca_search.models.swap.kinds import RECTIFIERS
 from reca_search.models.swap.options import SwapOptions
-from reca_search.models.swap.sites import Site
-from reca_search.models.swap.survey import Survey, survey
-from reca_search.models.swap.trace import Call, Example, Trace, run_example
+from reca_search.models.swap.selection import Selection, select_sites
+from reca_search.models.swap.trace import ActivationCall, Example, Trace, run_example
 from reca_search.user_code.tracebacks import describe_error
 
 
@@ -58,12 +58,14 @@ def replace_activations(
 ) -> nn.Module:
     """As `swap`, for a caller that applies the family's `l2` itself."""
     config = configure(config.family, **config.settings)
-    found = survey(model, example, options, config.settings.get("granularity") == "neuron")
-    _replace(found, config, example)
-    if found.idle:
-        names = ", ".join(found.idle)
+    selection = select_sites(
+        model, example, options, config.settings.get("granularity") == "neuron"
+    )
+    _replace(selection, config, example)
+    if selection.unreached:
+        names = ", ".join(selection.unreached)
         warnings.warn(f"The example did not reach {names}; calling these raises an error", None, 3)
-    return found.model
+    return selection.model
 
 
 def describe_swap(
@@ -71,11 +73,13 @@ def describe_swap(
 ) -> list[str]:
     """A few lines on what `replace_activations` replaces and keeps, and how far outputs move."""
     config = configure(config.family, **config.settings)
-    found = survey(model, example, options, config.settings.get("granularity") == "neuron")
-    lines = describe_sites(found, _placed(found, config))
-    before = run_example(copy_model(found.model), example, training=False)
-    _replace(found, config, example)
-    after = run_example(found.model, example, training=False)
+    selection = select_sites(
+        model, example, options, config.settings.get("granularity") == "neuron"
+    )
+    lines = describe_sites(selection, _apply_placement(selection, config))
+    before = run_example(copy_model(selection.model), example, training=False)
+    _replace(selection, config, example)
+    after = run_example(selection.model, example, training=False)
     return [*lines, f"With {config.family}, {describe_change(before, after)}"]
 
 
@@ -83,10 +87,10 @@ def same_as_format_1(model: nn.Module, example: Example) -> bool:
     """Whether today's rules choose the sites and axes that those of format 1 chose."""
 
     def outline(format_1_rules: bool) -> list[object]:
-        found = survey(model, example, SwapOptions(format_1_rules=format_1_rules), False)
+        selection = select_sites(model, example, SwapOptions(format_1_rules=format_1_rules), False)
         return [
             (site.slot, site.owner, call.axis and call.axis % max(len(call.shape), 1))
-            for site in found.sites
+            for site in selection.sites
             for call in site.calls
         ]
 
@@ -100,20 +104,22 @@ def _patterns(names: str | Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _replace(found: Survey, config: ActivationConfig, example: Example) -> None:
-    like = next((p for p in found.model.parameters() if p.is_floating_point()), None)
+def _replace(selection: Selection, config: ActivationConfig, example: Example) -> None:
+    like = next((p for p in selection.model.parameters() if p.is_floating_point()), None)
     new = {}
-    for site in _placed(found, config):
+    for site in _apply_placement(selection, config):
         call = site.calls[0]
-        new[site] = _make(config, call).to(call.device, call.dtype if like is None else like.dtype)
-    install(found.model, found.plan, new, found.kinds, found.idle, found.excluded)
-    _verify(found.model, new, found.evaluation, example)
+        new[site] = _make_for_site(config, call).to(
+            call.device, call.dtype if like is None else like.dtype
+        )
+    install(selection, new)
+    _verify(selection.model, new, selection.evaluation, example)
 
 
-def _placed(found: Survey, config: ActivationConfig) -> list[Site]:
-    sites, half = found.sites, len(found.sites) // 2
-    if not sites and found.kept:
-        reasons = " or ".join(dict.fromkeys(why for _, why in found.kept))
+def _apply_placement(selection: Selection, config: ActivationConfig) -> list[CallSite]:
+    sites, half = selection.sites, len(selection.sites) // 2
+    if not sites and selection.kept:
+        reasons = " or ".join(dict.fromkeys(why for _, why in selection.kept))
         raise InputError(f"no activation is left to replace: each one is {reasons}")
     if not sites:
         raise InputError(
@@ -127,7 +133,7 @@ def _placed(found: Survey, config: ActivationConfig) -> list[Site]:
     return placed
 
 
-def _make(config: ActivationConfig, call: Call) -> nn.Module:
+def _make_for_site(config: ActivationConfig, call: ActivationCall) -> nn.Module:
     if call.axis is None and config.settings.get("granularity") == "channel":
         raise InputError(
             f"{call.title} in {call.module or 'the model'} gets a tensor of shape {call.shape}, "
@@ -145,7 +151,7 @@ def _make(config: ActivationConfig, call: Call) -> nn.Module:
 
 
 def _verify(
-    model: nn.Module, new: Mapping[Site, nn.Module], evaluation: Trace, example: Example
+    model: nn.Module, new: Mapping[CallSite, nn.Module], evaluation: Trace, example: Example
 ) -> None:
     """Run a copy, and see that every new module is called, in evaluation as often as it should."""
     names = {module: name for name, module in model.named_modules()}

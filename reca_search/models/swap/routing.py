@@ -19,7 +19,7 @@ from reca_search.errors import InputError
 from reca_search.models.swap.kinds import RECTIFYING_FUNCTIONS
 
 # The reused module's name, or "" for a function; and which of its new modules, or None to keep it.
-Step = tuple[str, int | None]
+ExpectedCall = tuple[str, int | None]
 
 ROUTES = "_swap_routes"
 FUNCTIONS = "swapped"  # the child that holds the new modules for a module's functional calls
@@ -31,25 +31,27 @@ _ADVICE = "Give each call an activation module of its own, or swap with an examp
 class Route:
     """The calls to expect from a method, in training and in evaluation.
 
-    With no `steps`, the method's calls are counted by the method that calls it.
+    With no `expected` calls, the method's calls are counted by the method that calls it.
     """
 
     title: str
-    steps: Mapping[bool, Sequence[Step]] | None
+    expected: Mapping[bool, Sequence[ExpectedCall]] | None
     functions: bool  # whether it has functional calls, which are only seen by watching every call
 
     def run(self, method: Callable[..., Any], owner: nn.Module, args: Any, kwargs: Any) -> Any:
-        visits = _thread.visits
-        if self.steps is None:
-            if not visits:
+        counters = _thread.counters
+        if self.expected is None:
+            if not counters:
                 raise InputError(
                     f"{self.title} has new activations for each place that calls it, so it cannot "
                     "be called alone"
                 )
             return method(owner, *args, **kwargs)
-        watched = any(visit.watched for visit in visits if visit is not None)
-        visit = _Visit(self.title, owner, self.steps[owner.training], watched or self.functions)
-        visits.append(visit)
+        watched = any(counter.watched for counter in counters if counter is not None)
+        counter = _CallCounter(
+            self.title, owner, self.expected[owner.training], watched or self.functions
+        )
+        counters.append(counter)
         try:
             if watched or not self.functions:
                 result = method(owner, *args, **kwargs)
@@ -59,15 +61,15 @@ class Route:
                 # After a graph break, a part compiled on its own would be watched twice.
                 result = _watch_uncompiled(method, owner, args, kwargs)
         finally:
-            visits.pop()
+            counters.pop()
         # Had it skipped one call, the later ones would have gone to the wrong modules.
-        if 0 < visit.done < len(visit.steps):
-            raise visit.strayed()
+        if 0 < counter.done < len(counter.expected):
+            raise counter.mismatch_error()
         return result
 
 
 def _watch(method: Callable[..., Any], owner: nn.Module, args: Any, kwargs: Any) -> Any:
-    with _Functions():
+    with _RoutingFunctions():
         return method(owner, *args, **kwargs)
 
 
@@ -103,23 +105,25 @@ def _blank(base: Any, methods: tuple[str, ...]) -> Any:
     return object.__new__(_routed_class(base, methods))
 
 
-class _Visit:
+class _CallCounter:
     """One run of a routed method."""
 
-    def __init__(self, title: str, owner: nn.Module, steps: Sequence[Step], watched: bool) -> None:
+    def __init__(
+        self, title: str, owner: nn.Module, expected: Sequence[ExpectedCall], watched: bool
+    ) -> None:
         self.title = title
         self.owner = owner
-        self.steps = steps
+        self.expected = expected
         self.watched = watched
         self.done = 0
 
     def take(self, slot: str) -> int | None:
-        if self.done == len(self.steps) or self.steps[self.done][0] != slot:
-            raise self.strayed()
+        if self.done == len(self.expected) or self.expected[self.done][0] != slot:
+            raise self.mismatch_error()
         self.done += 1
-        return self.steps[self.done - 1][1]
+        return self.expected[self.done - 1][1]
 
-    def strayed(self) -> InputError:
+    def mismatch_error(self) -> InputError:
         return InputError(
             f"{self.title} made other activation calls than on swap's example. {_ADVICE}"
         )
@@ -127,26 +131,26 @@ class _Visit:
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.visits: list[_Visit | None] = []  # None while an activation module runs
+        self.counters: list[_CallCounter | None] = []  # None while an activation module runs
 
 
 _thread = _Thread()
 
 
-class _Functions(TorchFunctionMode):
+class _RoutingFunctions(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs, visit = kwargs or {}, _thread.visits[-1]
-        if visit is not None and func in RECTIFYING_FUNCTIONS:
-            index = visit.take("")
+        kwargs, counter = kwargs or {}, _thread.counters[-1]
+        if counter is not None and func in RECTIFYING_FUNCTIONS:
+            index = counter.take("")
             if index is not None:
-                module = getattr(visit.owner, FUNCTIONS)[index]
+                module = getattr(counter.owner, FUNCTIONS)[index]
                 return module(args[0] if args else kwargs["input"])
         return func(*args, **kwargs)
 
 
-class Reused(nn.ModuleList):
+class ReusedActivation(nn.ModuleList):
     """In the place of a module that was called from several sites: one module for each."""
 
     def __init__(self, slot: str) -> None:
@@ -154,13 +158,13 @@ class Reused(nn.ModuleList):
         self.slot = slot
 
     def forward(self, input: Tensor) -> Tensor:
-        visit = _thread.visits[-1] if _thread.visits else None
-        if visit is None or not len(self):
+        counter = _thread.counters[-1] if _thread.counters else None
+        if counter is None or not len(self):
             raise InputError(f"{self.slot} was called where swap's example did not go. {_ADVICE}")
-        return self[visit.take(self.slot)](input)  # type: ignore[index]
+        return self[counter.take(self.slot)](input)  # type: ignore[index]
 
 
-class Functions(nn.ModuleList):
+class FunctionalActivations(nn.ModuleList):
     """The new modules for a module's functional calls."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -178,15 +182,15 @@ class InPlace(nn.Module):
         return input.copy_(self.activation(input.clone()))
 
 
-def shield(module: nn.Module) -> None:
+def hide_inner_calls(module: nn.Module) -> None:
     """Keep the functions that an activation module is built from out of the count."""
     module.register_forward_pre_hook(_enter)
     module.register_forward_hook(_leave, always_call=True)
 
 
 def _enter(module: nn.Module, args: Any) -> None:
-    _thread.visits.append(None)
+    _thread.counters.append(None)
 
 
 def _leave(module: nn.Module, args: Any, result: Any) -> None:
-    _thread.visits.pop()
+    _thread.counters.pop()

@@ -21,16 +21,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from reca_search.errors import InputError
 from reca_search.models.swap.axes import ChannelAxes
-from reca_search.models.swap.formulas import InlineFormulas
-from reca_search.models.swap.kinds import RECTIFYING_FUNCTIONS, Kind, kind_of
-from reca_search.models.swap.operation import Operation, Operations
+from reca_search.models.swap.inline_formulas import InlineFormulas
+from reca_search.models.swap.kinds import RECTIFYING_FUNCTIONS, ActivationKind, kind_of
+from reca_search.models.swap.operations import Operation, OperationWatcher
 from reca_search.user_code.tracebacks import describe_error
 
 Example = Tensor | tuple[Any, ...] | Mapping[str, Any]
 Method = tuple[str, str]  # a module's name in the model, and one of its methods
 Position = tuple[CodeType, tuple[int | None, ...]]
 
-# The operations that show a squeeze-and-excite: Pool, Linear or Conv, Activation, Gate, Multiply.
+# A run is written down with one letter for each of these functions, and A for an activation. A
+# squeeze-and-excite then reads: Pool, Linear or Conv, Activation, Linear or Conv, Gate, Multiply.
 _LETTERS = {
     "P": r"mean|(adaptive_)?avg_pool\dd",
     "L": "linear",
@@ -43,29 +44,29 @@ _NOT_THE_MODELS_CODE = (Path(torch.__file__).parent, Path(__file__).parent)
 
 
 @dataclass(frozen=True)
-class Scope:
-    """One run of a method, and the way from it down to an activation."""
+class MethodRun:
+    """One run of a method, and the frames from it down to an activation."""
 
     method: Method
-    run: int
-    way: tuple[Position, ...]
+    run: int  # tells this run of the method from its others
+    frames: tuple[Position, ...]
 
 
 @dataclass(eq=False)
-class Call:
+class ActivationCall:
     """One call of an activation."""
 
-    slot: str  # the module's name, or "" for a function
+    slot: str  # the activation module's name in the model, or "" for a function
     title: str  # the module's class, or the function's name
     shape: tuple[int, ...]
     device: torch.device
     dtype: torch.dtype
     axis: int | None  # of the channels, if its input's history shows it
-    format_1_axis: int
-    scopes: list[Scope]  # innermost first
+    format_1_axis: int  # the last if a linear layer ran just before, else 1
+    scopes: list[MethodRun]  # innermost first
     on_weights: bool  # it keeps parameters positive, and is no activation
     formula: str | None = None  # the file and line of an inline formula that it is a part of
-    in_gate: bool = False
+    in_squeeze_excite: bool = False
     write_back: bool = False  # it works in place, and the model goes on to read its input
 
     @property
@@ -78,7 +79,7 @@ class Call:
 class Trace:
     """What one run of the example showed."""
 
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ActivationCall] = field(default_factory=list)
     branching: set[Method] = field(default_factory=set)  # those that test a tensor's value
 
 
@@ -126,7 +127,9 @@ def tensors_in(output: Any) -> list[Tensor]:
     return [each for each in tree_leaves(parts) if isinstance(each, Tensor)]
 
 
-def trace(model: nn.Module, kinds: Mapping[str, Kind], example: Example, training: bool) -> Trace:
+def trace(
+    model: nn.Module, kinds: Mapping[str, ActivationKind], example: Example, training: bool
+) -> Trace:
     """Record one run. `kinds` names the modules that are rectifiers or gates as a whole."""
     recorder = _Recorder(model)
     hooks = []
@@ -146,7 +149,7 @@ def trace(model: nn.Module, kinds: Mapping[str, Kind], example: Example, trainin
     for call in recorder.trace.calls:
         call.formula = recorder.formulas.line_of(call)
     for found in _SQUEEZE_AND_EXCITE.finditer(recorder.letters):
-        recorder.trace.calls[recorder.letters.count("A", 0, found.start())].in_gate = True
+        recorder.trace.calls[recorder.letters.count("A", 0, found.start())].in_squeeze_excite = True
     return recorder.trace
 
 
@@ -172,13 +175,13 @@ class _Recorder(TorchFunctionMode):
         self.trace = Trace()
         self.letters = ""
         self.runs: dict[FrameType, int] = {}
-        self.operations = Operations(self._follow)
+        self.operations = OperationWatcher(self._follow)
         self.formulas = InlineFormulas(self._line_in_reach_of)
         self._axes = ChannelAxes()
         self._model = model
         self._names = {id(module): name for name, module in model.named_modules()}
         self._depth = 0  # inside an activation module, whose own operations are not the model's
-        self._overwritten: dict[int, tuple[Tensor, Call]] = {}
+        self._overwritten: dict[int, tuple[Tensor, ActivationCall]] = {}
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -203,7 +206,13 @@ class _Recorder(TorchFunctionMode):
         self._depth += 1
 
     def leave(
-        self, name: str, kind: Kind, module: nn.Module, args: Any, kwargs: Any, result: Tensor
+        self,
+        name: str,
+        kind: ActivationKind,
+        module: nn.Module,
+        args: Any,
+        kwargs: Any,
+        result: Tensor,
     ) -> Tensor:
         if self._depth == 1:
             self.note_reads((args, kwargs))
@@ -226,7 +235,7 @@ class _Recorder(TorchFunctionMode):
             self.formulas.follow(operation)
 
     def _record(self, slot: str, title: str, x: Tensor, result: Tensor) -> Tensor:
-        call = Call(
+        call = ActivationCall(
             slot,
             title,
             tuple(x.shape),
@@ -243,13 +252,11 @@ class _Recorder(TorchFunctionMode):
             # The model gets a copy, so any later use of x is a use that needs the write in place.
             call.write_back = x._base is not None and id(x._base) in self._overwritten
             self._overwritten[id(_memory(x))] = _memory(x), call
-            result = result.clone()
-            self.formulas.note_rectifier(call, x, [x, result])
-        else:
-            self.formulas.note_rectifier(call, x, [result])
-        return result
+        output = result.clone() if result is x else result
+        self.formulas.note_rectifier(call, x, [result, output])
+        return output
 
-    def _line_in_reach_of(self, call: Call) -> str | None:
+    def _line_in_reach_of(self, call: ActivationCall) -> str | None:
         """The running line, unless it lies in a later layer, such as a norm or a pooling."""
         scope = next(self._scopes())
         if scope.run not in {each.run for each in call.scopes}:
@@ -264,24 +271,24 @@ class _Recorder(TorchFunctionMode):
 
     def _note_branch(self) -> None:
         scope = next(self._scopes())
-        code, (line, *_) = scope.way[-1] if scope.way else (None, (None,))
+        code, (line, *_) = scope.frames[-1] if scope.frames else (None, (None,))
         source = linecache.getline(code.co_filename, line) if code and line else ""
         if not source.lstrip().startswith("assert"):
             self.trace.branching.add(scope.method)
 
-    def _scopes(self) -> Iterator[Scope]:
-        way: tuple[Position, ...] = ()
+    def _scopes(self) -> Iterator[MethodRun]:
+        frames: tuple[Position, ...] = ()
         frame = inspect.currentframe()
         while frame and frame.f_code is not run_example.__code__:
             code = frame.f_code
             if code.co_filename != __file__:
-                way += ((code, _position(code, frame.f_lasti)),)
+                frames += ((code, _position(code, frame.f_lasti)),)
             if method := self._method(frame):
-                yield Scope(method, self.runs.setdefault(frame, len(self.runs)), way)
+                yield MethodRun(method, self.runs.setdefault(frame, len(self.runs)), frames)
                 if method == ("", "forward"):
                     return
             frame = frame.f_back
-        yield Scope(("", "forward"), -1, way)  # a decorator can hide it
+        yield MethodRun(("", "forward"), -1, frames)  # a decorator can hide the model's own forward
 
     def _method(self, frame: FrameType) -> Method | None:
         code = frame.f_code

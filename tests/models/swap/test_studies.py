@@ -50,6 +50,14 @@ def test_the_description_says_how_far_the_outputs_move(config, change):
     assert describe_swap(model, config, X, SwapOptions())[-1] == change
 
 
+def test_the_description_names_what_the_example_did_not_reach():
+    model = net(lambda m, x: F.relu(x), spare=nn.GELU())
+    assert describe_swap(model, configure("relu"), X, SwapOptions())[:2] == [
+        "Replaced: 1 relu in the model's own code; 4 channels on the last axis",
+        "Not reached by the example: spare",
+    ]
+
+
 def test_format_1_rules_give_the_modules_and_axes_that_its_weights_fit():
     def forward(m, x):
         x = m.squared(m.a(x))

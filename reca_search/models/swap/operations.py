@@ -31,13 +31,13 @@ class Operation:
         return self.name in ("mm", "addmm", "bmm", "baddbmm") and len(self.inputs) > 1
 
 
-class Operations(TorchDispatchMode):
+class OperationWatcher(TorchDispatchMode):
     """Within the block, `report` is called after each operation."""
 
     supports_higher_order_operators = True
 
     def __init__(self, report: Callable[[Operation], None]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._report = report
         self._weights = WeakIdKeyDictionary()
 

@@ -11,43 +11,43 @@ from typing import Generic, TypeVar
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from reca_search.models.swap.operation import Operation
+from reca_search.models.swap.operations import Operation
 
-Call = TypeVar("Call", bound=Hashable)
+Rectifier = TypeVar("Rectifier", bound=Hashable)
 
 _EPSILON = 1e-3  # adding less than this only guards a division or a logarithm
 
 
 @dataclass(frozen=True)
-class _Term(Generic[Call]):
+class _Term(Generic[Rectifier]):
     """A tensor, as an elementwise function of an earlier one."""
 
     source: object = field(default_factory=object)  # stands for the earlier tensor
-    rectifier: Call | None = None  # the call whose output this is, at most scaled
+    rectifier: Rectifier | None = None  # the call whose output this is, at most scaled
     curved: bool = False  # by something other than a rectifier
     shifted: bool = False  # by a number
 
 
-class InlineFormulas(Generic[Call]):
+class InlineFormulas(Generic[Rectifier]):
     """Follows each rectifier's output through one run.
 
     `locate` gives the line that is running, or None if it lies in a later layer than the call.
     """
 
-    def __init__(self, locate: Callable[[Call], str | None]) -> None:
+    def __init__(self, locate: Callable[[Rectifier], str | None]) -> None:
         self._locate = locate
         self._terms = WeakIdKeyDictionary()
-        self._shifted: dict[Call, str | None] = {}
-        self._continued: dict[Call, str] = {}
-        self._used_as_is: set[Call | None] = set()
+        self._shifted: dict[Rectifier, str | None] = {}
+        self._continued: dict[Rectifier, str] = {}
+        self._used_as_is: set[Rectifier | None] = set()
 
-    def line_of(self, call: Call) -> str | None:
+    def line_of(self, call: Rectifier) -> str | None:
         """Where the formula around a call is written, if there is one."""
         # A norm squares its input too, but also uses it as it is.
         continued = None if call in self._used_as_is else self._continued.get(call)
         return self._shifted.get(call) or continued
 
-    def note_rectifier(self, call: Call, x: Tensor, outputs: list[Tensor]) -> None:
+    def note_rectifier(self, call: Rectifier, x: Tensor, outputs: list[Tensor]) -> None:
         """`call` has rectified `x`, which is among the `outputs` if it did so in place."""
         term = self._term(x)
         self.note_use([x])
@@ -66,7 +66,7 @@ class InlineFormulas(Generic[Call]):
         pairs = zip(operation.inputs, operation.are_weights, strict=True)
         data = [x for x, is_weight in pairs if x.dim() and not is_weight]
         terms = [self._term(x) for x in data]
-        term: _Term[Call] | None = None
+        term: _Term[Rectifier] | None = None
         if len(terms) == 1 and operation.function.is_view:
             for y in operation.outputs:  # each a source of its own: one half may gate the other
                 self._terms[y] = _Term(rectifier=terms[0].rectifier)
@@ -87,8 +87,8 @@ class InlineFormulas(Generic[Call]):
         for y in operation.outputs:
             self._terms[y] = term or _Term()
 
-    def _term(self, x: Tensor) -> _Term[Call]:
-        term: _Term[Call] = self._terms.setdefault(x, _Term())
+    def _term(self, x: Tensor) -> _Term[Rectifier]:
+        term: _Term[Rectifier] = self._terms.setdefault(x, _Term())
         return term
 
 
@@ -101,7 +101,7 @@ def _only_scales(operation: Operation, x: Tensor) -> bool:
     return operation.name in ("mul", "addcmul", "neg", "clone", "to_copy", "detach")
 
 
-def _is_residual(operation: Operation, terms: list[_Term[Call]]) -> bool:
+def _is_residual(operation: Operation, terms: list[_Term[Rectifier]]) -> bool:
     """As in `x + F.relu(x)`."""
     rectifiers = {term.rectifier for term in terms} - {None}
     straight = not any(term.curved for term in terms)
