@@ -3,18 +3,17 @@
 import hashlib
 from contextlib import closing
 from dataclasses import dataclass
-from math import prod
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reca_search import files
-from reca_search.cache import Notify, cache_root, writing_to
-from reca_search.tasks.images.data.origin import Images, Origin
+from reca_search.cache import Notify, cache_root, digest_of, fill
+from reca_search.tasks.images.data.raw import Images, RawDataset
 
 # Raise this when the same files would decode to other pixels, or the table changes.
-FORMAT = 1
+FORMAT = 2
 
 # Images are ordered by their keyed digest, so this is the seed of every split.
 SPLIT_SEED = b"reca-search"
@@ -29,24 +28,23 @@ class Decoded:
     shape: tuple[int, int, int]  # height, width, channels
     grey: bool  # no image has any colour
     labels: NDArray[np.int64]
-    in_test: NDArray[np.bool_]
+    parts: NDArray[np.int64]  # TRAIN, VALIDATION or TEST
     digests: NDArray[np.uint64]  # of the pixels
+    pixel_range: tuple[float, float] | None = None
 
 
-def decode(origin: Origin, size: int | None, progress: Notify) -> Decoded:
-    """The origin's images from the cache, which is filled first if the files are new or changed."""
-    key = hashlib.sha256(ascii((FORMAT, origin.place, size)).encode()).hexdigest()[:16]
-    folder = cache_root() / "decoded" / key
-    file = folder / f"{origin.version}.u8"
-    with writing_to(folder, progress):
-        if file.exists() and file.with_suffix(".npz").exists():
-            decoded = _load(file)
-            if file.stat().st_size == len(decoded.labels) * prod(decoded.shape):
-                return decoded
+def decode(raw: RawDataset, size: int | None, progress: Notify) -> Decoded:
+    """The images from the cache, which is filled first if the files are new or changed."""
+    folder = cache_root() / "decoded" / digest_of(FORMAT, raw.place, size)
+    file = folder / f"{raw.version}.u8"
+
+    def write() -> None:
         for outdated in folder.iterdir():
             outdated.unlink()
-        _store(origin.read(size), file, progress)
-        return _load(file)
+        _store(raw.read(size), file, progress)
+
+    fill(folder, raw.version, write, progress)
+    return _load(file)
 
 
 def _store(images: Images, file: Path, progress: Notify) -> None:
@@ -55,7 +53,8 @@ def _store(images: Images, file: Path, progress: Notify) -> None:
     with files.replacing(file) as scratch, scratch.open("wb") as out, closing(images.pixels):
         for done, pixels in enumerate(images.pixels):
             if done % max(count // 10, 2000) == 0:
-                progress(f"Decoding {count:,} images" + f": {done / count:.0%}" * bool(done))
+                share = f": {done / count:.0%}" if done else ""
+                progress(f"Decoding {count:,} images{share}")
             out.write(pixels)
             plain = pixels[::channels]
             colourless = all(pixels[channel::channels] == plain for channel in range(channels))
@@ -70,7 +69,8 @@ def _store(images: Images, file: Path, progress: Notify) -> None:
             shape=images.shape,
             grey=grey,
             labels=np.array(images.labels, "<i8"),
-            in_test=np.array(images.in_test, bool),
+            parts=np.array(images.parts, "<i8"),
+            pixel_range=images.pixel_range or (),
             digests=np.frombuffer(digests, "<u8"),
         )
 
@@ -83,6 +83,7 @@ def _load(file: Path) -> Decoded:
             tuple(table["shape"].tolist()),
             bool(table["grey"]),
             table["labels"],
-            table["in_test"],
+            table["parts"],
             table["digests"],
+            tuple(table["pixel_range"].tolist()) or None,
         )

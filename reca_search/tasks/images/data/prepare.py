@@ -8,29 +8,48 @@ from pathlib import Path
 import numpy as np
 
 from reca_search import files
-from reca_search.cache import Notify, cache_root, writing_to
+from reca_search.cache import Notify, cache_root, fill
 from reca_search.errors import InputError
 from reca_search.settings import resolve
 from reca_search.tasks.images.data.decoded import Decoded, decode
+from reca_search.tasks.images.data.folders.reading import read_own_folder
+from reca_search.tasks.images.data.raw import RawDataset
 from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, DataConfig, Dataset
 from reca_search.tasks.images.data.registry import LIMITS
-from reca_search.tasks.images.data.sources import find_origin
+from reca_search.tasks.images.data.sources import find_named
 from reca_search.tasks.images.data.splits import Rows, split
 
 STATISTICS_FILE = "statistics.json"
 BLOCK_BYTES = 2**20
 
 
-def prepare(config: DataConfig, progress: Notify | None = None) -> Dataset:
-    """Download, decode and split the data, doing only what the cache does not hold yet."""
+def prepare(
+    config: DataConfig, progress: Notify | None = None, stored_fingerprint: str | None = None
+) -> Dataset:
+    """Download, decode and split the data, doing only what the cache does not hold yet.
+
+    Format 1 sampled even large images by their pixels. Given its `stored_fingerprint`, a study of
+    that time gets its own sample again.
+    """
     progress = progress or (lambda message: None)
     resolve(LIMITS, {key: value for key in LIMITS if (value := getattr(config, key)) is not None})
-    origin = find_origin(config.dataset, progress)
-    source = origin.source
+    if not Path(config.dataset).is_absolute():
+        return _prepare(find_named(config.dataset, progress), config, progress)
+    raw = read_own_folder(config, progress, may_sample=True)
+    dataset = _prepare(raw, config, progress)
+    if raw.sampled and stored_fingerprint not in (None, dataset.fingerprint):
+        return _prepare(read_own_folder(config, progress, may_sample=False), config, progress)
+    return dataset
+
+
+def _prepare(raw: RawDataset, config: DataConfig, progress: Notify) -> Dataset:
+    source = raw.source
     if config.mirror and source and not source.mirror:
         raise InputError(f"{source.name} cannot be mirrored: a flipped digit is not that digit")
-    table = decode(origin, config.image_size or (source.side if source else None), progress)
-    splits = split(table, config, source)
+    if config.groups and source:
+        raise InputError(f"{source.name} has no groups; data.groups is for your own folders")
+    table = decode(raw, config.image_size or (source.side if source else None), progress)
+    splits = split(table, config, raw)
 
     height, width, _ = table.shape
     shape = (1 if table.grey else 3, height, width)
@@ -41,11 +60,13 @@ def prepare(config: DataConfig, progress: Notify | None = None) -> Dataset:
     fingerprint = content.hexdigest()[:24]
 
     folder = cache_root() / "prepared" / fingerprint
-    with writing_to(folder, progress):
-        if not _is_whole(folder, len(rows) * prod(shape)):
-            progress("Splitting the images")
-            _write(folder, table, rows, shape[0], training=sizes[0] + sizes[1])
-        mean, std = json.loads((folder / STATISTICS_FILE).read_text())
+
+    def write() -> None:
+        progress("Splitting the images")
+        _write(folder, table, rows, shape[0], training=sizes[0] + sizes[1])
+
+    fill(folder, fingerprint, write, progress)
+    mean, std = json.loads((folder / STATISTICS_FILE).read_text())
     return Dataset(
         config,
         folder,
@@ -56,13 +77,9 @@ def prepare(config: DataConfig, progress: Notify | None = None) -> Dataset:
         tuple(std),
         bool(source and source.mirror) if config.mirror is None else config.mirror,
         *sizes,
-        notes=origin.notes + splits.notes,
+        notes=raw.notes + splits.notes,
+        pixel_range=table.pixel_range,
     )
-
-
-def _is_whole(folder: Path, image_bytes: int) -> bool:
-    present = all((folder / name).exists() for name in (IMAGES_FILE, LABELS_FILE, STATISTICS_FILE))
-    return present and (folder / IMAGES_FILE).stat().st_size == image_bytes
 
 
 def _write(folder: Path, table: Decoded, rows: Rows, channels: int, training: int) -> None:

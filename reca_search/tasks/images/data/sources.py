@@ -1,14 +1,14 @@
-"""Finds the files of a named data set or a folder."""
+"""Finds the files of a named data set, wherever the user or torchvision put them."""
 
 from pathlib import Path
 
-from reca_search.cache import Notify, cache_root, data_root, writing_to
+from reca_search.cache import Notify, cache_root, data_root, fill, version_of, writing_to
 from reca_search.errors import InputError
 from reca_search.settings import match
-from reca_search.tasks.images.data.arrays import read_cifar, read_digits, read_idx
-from reca_search.tasks.images.data.download import download, file_name, unpack
-from reca_search.tasks.images.data.folders import read_folder
-from reca_search.tasks.images.data.origin import Origin, version_of
+from reca_search.tasks.images.data.folders.reading import read_published_folder
+from reca_search.tasks.images.data.published.download import download, file_name, unpack
+from reca_search.tasks.images.data.published.formats import read_cifar, read_digits, read_idx
+from reca_search.tasks.images.data.raw import RawDataset
 from reca_search.tasks.images.data.registry import SOURCES, Source
 
 
@@ -24,18 +24,14 @@ def _places(source: Source) -> list[Path]:
     return [data_root() / source.name, data_root()]
 
 
-def find_origin(dataset: str, progress: Notify) -> Origin:
-    """The files of a name or an absolute folder. A named set is downloaded if it is nowhere."""
-    if Path(dataset).is_absolute():
-        if not Path(dataset).is_dir():
-            raise InputError(f"there is no folder {dataset}")
-        return read_folder(Path(dataset), None)
+def find_named(dataset: str, progress: Notify) -> RawDataset:
+    """The files of a named data set, which is downloaded if it is nowhere."""
     source = SOURCES[match(dataset, SOURCES, "data set")]
     if source.layout == "digits":
         return read_digits(source)
     places = _places(source)
-    if origin := _unpacked(source, places):
-        return origin
+    if raw := _unpacked(source, places):
+        return raw
 
     # An archive is unpacked into the cache, since the data folder may be read-only.
     store = cache_root() / "unpacked" / source.name
@@ -44,27 +40,26 @@ def find_origin(dataset: str, progress: Notify) -> Origin:
         if archive is None:
             download(source, places[0], progress)
             archive = _archive(source, places)
-        if archive:
-            places = [store / version_of([archive])]
-            if not places[0].exists():
-                unpack(archive, places[0], progress)
-    if origin := _unpacked(source, places):
-        return origin
+    if archive:
+        fill(store, version_of([archive]), lambda: unpack(archive, store, progress), progress)
+        places = [store]
+    if raw := _unpacked(source, places):
+        return raw
     raise InputError(f"{archive} does not hold {source.name}; replace or delete it")
 
 
-def _unpacked(source: Source, places: list[Path]) -> Origin | None:
+def _unpacked(source: Source, places: list[Path]) -> RawDataset | None:
     """The data set as class folders in the first place, or as published in any."""
     own = places[0]
     if any(path.is_dir() for path in own.glob("[Tt][Rr][Aa][Ii][Nn]/[!.]*")):
-        return read_folder(own, source)
+        return read_published_folder(own, source)
     read = {"idx": read_idx, "cifar": read_cifar, "folders": _read_images}[source.layout]
     folders = [own, *(place / source.folder for place in places)]
     return next(filter(None, (read(folder, source) for folder in folders)), None)
 
 
-def _read_images(folder: Path, source: Source) -> Origin | None:
-    return read_folder(folder, source) if (folder / "train").is_dir() else None
+def _read_images(folder: Path, source: Source) -> RawDataset | None:
+    return read_published_folder(folder, source) if (folder / "train").is_dir() else None
 
 
 def _archive(source: Source, places: list[Path]) -> Path | None:
