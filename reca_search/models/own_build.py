@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from reca_search.activations.factory import activations_in
 from reca_search.activations.registry import ORIGINAL, ActivationConfig
@@ -33,6 +34,12 @@ def build_unswapped(
         refuse_selection(model)
     # Which sites are the early half is known only once they have been counted.
     arguments = seed, sites if first.asked else None, first.asked // 2
+    drawn = {}
+    if first.has_fixed_seed:
+        # Only the weights follow the run's seed. A wiring that was drawn at random stays as it is.
+        mixed = factory(*arguments, mix_seeds=True).network.named_parameters()
+        drawn = {name: weight.detach().clone() for name, weight in mixed if not is_lazy(weight)}
+    # Last, since pickle finds only the classes of a module's latest run.
     built = factory(*arguments)
     if (_count_layers(first.network), built.asked) != (layers, first.asked):
         raise InputError(
@@ -40,16 +47,9 @@ def build_unswapped(
             "model. Build its layers anew in each call, or copy them with copy.deepcopy"
         )
     network = unshared(built.network, first.network)
-    if first.has_fixed_seed or built.has_fixed_seed:
-        # Only the weights follow the run's seed. A wiring that was drawn at random stays as it is.
-        drawn = dict(factory(*arguments, mix_seeds=True).network.named_parameters())
-        for name, weight in network.named_parameters():
-            if (
-                name in drawn
-                and not nn.parameter.is_lazy(weight)
-                and drawn[name].shape == weight.shape
-            ):
-                weight.detach().copy_(drawn[name].detach())
+    for name, weight in network.named_parameters():
+        if name in drawn and not is_lazy(weight) and drawn[name].shape == weight.shape:
+            weight.detach().copy_(drawn[name])
     with seeded_process_state(derived_seed(seed, "lazy")):
         return with_lazy_layers(network, shape), first.asked > 0
 
@@ -87,7 +87,7 @@ def factory_of(model: ModelConfig, classes: int, shape: tuple[int, ...]) -> User
 
 def with_lazy_layers(network: nn.Module, shape: tuple[int, ...]) -> nn.Module:
     """`network`, run once if it has layers that get their weights from their first input."""
-    if any(map(nn.parameter.is_lazy, (*network.parameters(), *network.buffers()))):
+    if any(map(is_lazy, (*network.parameters(), *network.buffers()))):
         modes = {module: module.training for module in network.modules()}
         try:
             with torch.no_grad():

@@ -4,7 +4,7 @@ import ast
 import glob
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -38,7 +38,7 @@ def find_files(entry: Path, base: Path) -> tuple[Path, set[Path]]:
     return folders[depth], files
 
 
-def _reachable(entry: Path, folders: tuple[Path, ...]) -> set[Path]:
+def _reachable(entry: Path, folders: Sequence[Path]) -> set[Path]:
     found, waiting = {entry}, [entry]
     while waiting:
         file = waiting.pop()
@@ -49,9 +49,7 @@ def _reachable(entry: Path, folders: tuple[Path, ...]) -> set[Path]:
     return found
 
 
-def _matching(
-    file: Path, level: int, parts: list[str], folders: tuple[Path, ...]
-) -> Iterator[Path]:
+def _matching(file: Path, level: int, parts: list[str], folders: Sequence[Path]) -> Iterator[Path]:
     """The files that one import in `file` runs: the module's, and those of its packages."""
     root = folders[-1]
     if level:

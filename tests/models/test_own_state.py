@@ -1,6 +1,7 @@
 """Each run of a user's model starts from its own seed, and from nothing that another run left."""
 
 import functools
+import pickle
 import threading
 
 import pytest
@@ -130,6 +131,12 @@ def build():
     return model
 """)
     assert run(0).order == run(1).order
+
+
+def test_a_model_that_sets_a_seed_can_be_pickled(builder):
+    source = "class Body(nn.Linear): ...\ndef build(): torch.manual_seed(1); return net(Body(4, 4))"
+    network = builder(source)(0)
+    assert torch.equal(pickle.loads(pickle.dumps(network))[1].weight, network[1].weight)
 
 
 def test_a_model_too_large_for_memory_is_refused_before_it_is_allocated(builder):
