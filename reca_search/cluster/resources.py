@@ -1,20 +1,16 @@
 """How many trials run at once, and what each of them gets."""
 
 import math
-import os
 from dataclasses import dataclass, replace
 
-import psutil
-
 from reca_search.config.study import Resources
-from reca_search.cores import cgroup_limits, usable_cores
 from reca_search.errors import InputError
+from reca_search.limits import usable_cores, usable_memory
 from reca_search.settings import counted
 
 GIB = 2**30
 WORKER_BYTES = GIB // 2  # Python, torch and Ray, or a CUDA context, before any training
 MOST_PER_CARD = 4
-_CGROUP_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -52,28 +48,13 @@ class ResourcePlan:
         return f"{counted(self.parallel, 'trial')} at once on {self.device}, {each}"
 
 
-def _usable_memory() -> int:
-    """The least of the machine's memory, the cgroups' limits and SLURM's allotment."""
-    limits = [psutil.virtual_memory().total]
-    limits += [limit for name in _CGROUP_FILES for (limit,) in cgroup_limits("memory", name)]
-    allotted = {
-        "SLURM_MEM_PER_NODE": 1,
-        "SLURM_MEM_PER_CPU": usable_cores(),
-        "SLURM_MEM_PER_GPU": int(os.environ.get("SLURM_GPUS_ON_NODE") or 1),
-    }
-    for variable, times in allotted.items():
-        if mebibytes := int(os.environ.get(variable) or 0):
-            limits.append(mebibytes * times * 2**20)
-    return int(min(limits))
-
-
 def this_machine(resources: Resources) -> Node:
     """What this job may use of this machine."""
     import torch
 
     cards = range(0 if resources.device == "cpu" else torch.cuda.device_count())
     sizes = [torch.cuda.get_device_properties(card).total_memory for card in cards]
-    return Node(usable_cores(), len(sizes), _usable_memory(), min(sizes, default=0))
+    return Node(usable_cores(), len(sizes), usable_memory(), min(sizes, default=0))
 
 
 def device_of(resources: Resources, nodes: list[Node]) -> str:

@@ -1,8 +1,6 @@
 """Brings a worker the data, the user's files and a checkpoint, with no shared file system."""
 
-import hashlib
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,11 +8,12 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from reca_search import files
-from reca_search.cache import cache_root, writing_to
-from reca_search.config.code import located
-from reca_search.tasks.images.data.records import Dataset
+from reca_search.cache import cache_root, fill
+from reca_search.store.folder import RunFolder
+from reca_search.tasks.task import Task
 from reca_search.training.jobs import Job
-from reca_search.training.records import RunConfig
+from reca_search.user_code.reference import CodeReference
+from reca_search.user_code.sources import Sources, provide, sources_of
 
 CHUNK_BYTES = 32 * 2**20
 
@@ -23,7 +22,8 @@ CHUNK_BYTES = 32 * 2**20
 def _read_chunk(path: Path, offset: int) -> bytes:
     try:
         with path.open("rb") as file:
-            return os.pread(file.fileno(), CHUNK_BYTES, offset)
+            file.seek(offset)
+            return file.read(CHUNK_BYTES)
     except FileNotFoundError:
         return b""
 
@@ -36,15 +36,24 @@ def _this_node() -> str:
 class Supplies:
     """What every job of a study needs. Made on the driver, used on a worker."""
 
-    dataset: Dataset
-    code: Mapping[str, bytes] = field(repr=False)
-    sizes: Mapping[str, int]  # of the data set's files
+    task: Task
+    code: Mapping[CodeReference, Sources] = field(repr=False)
+    file_names: tuple[str, ...]  # in the task's folder
     driver: str
 
     @classmethod
-    def offer(cls, dataset: Dataset, code: Mapping[str, bytes]) -> "Supplies":
-        sizes = {path.name: path.stat().st_size for path in dataset.folder.iterdir()}
-        return cls(dataset, code, sizes, _this_node())
+    def offer(cls, task: Task, code: Iterable[CodeReference]) -> "Supplies":
+        names = tuple(path.name for path in task.folder.iterdir())
+        return cls(task, {each: sources_of(each) for each in code}, names, _this_node())
+
+    def fetch(self, job: Job) -> tuple[Task, bytes | None]:
+        """Make the job's code known on this node, and return its task and any checkpoint."""
+        for code in job.config.code:
+            provide(code, self.code[code])
+        checkpoint = RunFolder(job.folder).checkpoint
+        if _this_node() == self.driver:
+            return self.task, checkpoint.read_bytes() if checkpoint.exists() else None
+        return self._copied_task(), b"".join(self._chunks(checkpoint)) or None
 
     def _chunks(self, path: Path) -> Iterator[bytes]:
         there = NodeAffinitySchedulingStrategy(self.driver, soft=False)
@@ -53,34 +62,14 @@ class Supplies:
             offset += len(chunk)
             yield chunk
 
-    def fetch(self, job: Job) -> tuple[RunConfig, Dataset, bytes | None]:
-        """The job's configuration, data and checkpoint, on this node."""
-        config = located(job.config, self.local_file)
-        return config, self.local_dataset(), self.checkpoint(job.folder.checkpoint)
+    def _copied_task(self) -> Task:
+        """The first worker on a node to ask copies the data for all."""
+        folder = cache_root() / "copied" / self.task.folder.name
 
-    def checkpoint(self, path: Path) -> bytes | None:
-        """The driver's file, if there is one."""
-        if _this_node() != self.driver:
-            return b"".join(self._chunks(path)) or None
-        return path.read_bytes() if path.exists() else None
+        def copy_all() -> None:
+            for name in self.file_names:
+                with files.replacing(folder / name) as scratch, scratch.open("wb") as copy:
+                    copy.writelines(self._chunks(self.task.folder / name))
 
-    def local_dataset(self) -> Dataset:
-        """The data on this node, where the first worker to ask copies it for all."""
-        if _this_node() == self.driver:
-            return self.dataset
-        folder = cache_root() / "prepared" / self.dataset.folder.name
-        with writing_to(folder, lambda _: None):
-            for name, size in self.sizes.items():
-                if not (folder / name).exists() or (folder / name).stat().st_size != size:
-                    with files.replacing(folder / name) as scratch, scratch.open("wb") as copy:
-                        copy.writelines(self._chunks(self.dataset.folder / name))
-        return replace(self.dataset, folder=folder)
-
-    def local_file(self, stored: str) -> Path:
-        """Where one of the user's files lies on this node, with the modules that it imports."""
-        digest = hashlib.sha256(repr(sorted(self.code.items())).encode()).hexdigest()[:24]
-        folder = cache_root() / "code" / digest
-        for name, content in self.code.items():
-            if not (folder / name).exists():
-                files.write(folder / name, content)
-        return folder / stored
+        fill(folder, self.task.summary.fingerprint, copy_all, lambda _: None)
+        return replace(self.task, folder=folder)

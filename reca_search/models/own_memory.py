@@ -4,10 +4,12 @@ import warnings
 from contextlib import suppress
 from functools import lru_cache
 
+import psutil
 import torch
 from torch import nn
 
 from reca_search.errors import InputError
+from reca_search.limits import usable_memory
 from reca_search.models.own_build import (
     factory_of,
     rehearse,
@@ -53,9 +55,8 @@ def _weight_bytes(
 
 def refuse_too_large(model: ModelConfig, classes: int, shape: tuple[int, ...]) -> None:
     """Raise an InputError if building a user's model would use up this machine's memory."""
-    import psutil  # here, because a host that only trains built-in models need not have it
-
-    size, available = weight_bytes(model, classes, shape), psutil.virtual_memory().available
+    size = weight_bytes(model, classes, shape)
+    available = min(psutil.virtual_memory().available, usable_memory())
     if _COPIES * size > available:
         raise InputError(
             f"{model.name} is too large for this machine's memory: its weights take "

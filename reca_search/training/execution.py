@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reca_search.errors import InputError
+from reca_search.tasks.task import Task
 from reca_search.training import learned
 from reca_search.training.jobs import Job, Report
-from reca_search.training.records import Diverged
+from reca_search.training.records import Diverged, History
+from reca_search.user_code.tracebacks import describe_error
 
 if TYPE_CHECKING:
     from reca_search.training.trainer import Trainer
@@ -20,12 +22,12 @@ _PACKAGE = str(Path(__file__).parents[1])
 
 
 class Execution:
-    """One job in one worker. `fetch` gives its configuration, data and checkpoint on this node."""
+    """One job in one worker. `fetch` gives its task and its checkpoint on this node."""
 
     def __init__(
         self,
         job: Job,
-        fetch: Callable[[], Any],
+        fetch: Callable[[], tuple[Task, bytes | None]],
         device: str,
         threads: int,
         checkpoint_seconds: float,
@@ -48,11 +50,11 @@ class Execution:
             report = replace(report, notes=(*report.notes, *ours))
         except Diverged as error:
             report = self._report("diverged", message=f"diverged: {error}")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             crowded = isinstance(error, torch.OutOfMemoryError)
             report = self._report(
                 "out of memory" if crowded else "error",
-                message=f"{type(error).__name__}: {error}".split("\n")[0][:300],
+                message=" ".join(describe_error(error).split())[:400],
                 traceback=traceback.format_exc(),
             )
         if report.outcome != "running":
@@ -61,7 +63,7 @@ class Execution:
 
     def _report(self, outcome: Any, **more: Any) -> Report:
         history, cost = (self._trainer.history, self._trainer.cost) if self._trainer else ([], None)
-        return Report(outcome, tuple(history), cost, self._worker, **more)
+        return Report(outcome, History.of(history), cost, self._worker, **more)
 
     def _begin(self) -> tuple["Trainer", tuple[str, ...]]:
         import torch
@@ -69,14 +71,14 @@ class Execution:
         from reca_search.training.trainer import Trainer
 
         torch.set_num_threads(self._threads)
-        job, (config, dataset, checkpoint) = self._job, self._fetch()
+        job, (task, checkpoint) = self._job, self._fetch()
         try:
-            return Trainer(config, dataset, self._device, checkpoint), ()
+            return Trainer(job.config, task, self._device, checkpoint), ()
         except InputError as error:
             if checkpoint is None:
                 raise
             note = f"{job.name}: {error}; it starts again from epoch 1"
-            return Trainer(config, dataset, self._device), (note,)
+            return Trainer(job.config, task, self._device), (note,)
 
     def _train_an_epoch(self) -> Report:
         trainer, notes = (self._trainer, ()) if self._trainer else self._begin()
@@ -84,12 +86,20 @@ class Execution:
         epoch = trainer.run_epoch()
         if epoch.score and epoch.number == job.config.recipe.epochs:
             report = self._report("finished", notes=notes)
-            if epoch.score.top1 > job.keep_above:
-                sites = learned.to_bytes(trainer.learned())
-                return replace(report, weights=trainer.weights(), learned=sites)
-            return report
+            worth_keeping = trainer.task.summary.metric.rank(epoch.score) >= job.keep_from
+            return self._with_weights(report, trainer) if worth_keeping else report
         # Save now if the next epoch would end too long after the last checkpoint.
         if time.monotonic() + epoch.seconds - self._saved < self._checkpoint_seconds:
             return self._report("running", notes=notes)
         self._saved = time.monotonic()
         return self._report("running", notes=notes, checkpoint=trainer.checkpoint())
+
+    def _with_weights(self, report: Report, trainer: "Trainer") -> Report:
+        report = replace(report, weights=trainer.weights())
+        try:
+            return replace(report, learned=learned.to_bytes(trainer.learned()))
+        except Exception as error:
+            # A user's activation may fail on inputs that training never gave it. The run stands.
+            family = self._job.config.activation.family
+            note = f"What {family} learned cannot be drawn: {describe_error(error)}"
+            return replace(report, notes=(*report.notes, note))

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from reca_search.errors import InputError
 from reca_search.models.sites import Site
-from reca_search.tasks.images.data.records import Dataset
+from reca_search.tasks.task import Task
 from reca_search.training.network import Network, build_network
 from reca_search.training.records import Cost, RunConfig
+from reca_search.user_code.process_state import preserved_process_state
 from reca_search.user_code.tracebacks import describe_error
 
 # The backward pass holds a few gradients of the largest tensor's size at once.
@@ -27,31 +28,28 @@ class Footprint:
     bytes: int
 
 
-def footprint(config: RunConfig, dataset: Dataset) -> Footprint:
+def footprint(config: RunConfig, task: Task) -> Footprint:
     """The size of a trial. Raises InputError if it cannot be built or cannot take a step."""
-    # Users' code may need real values, so it runs on the CPU, on a few images.
-    with torch.device("cpu" if config.has_own_code else "meta"), torch.random.fork_rng(devices=[]):
-        network = build_network(config, dataset)
+    # Users' code may need real values, so it runs on the CPU, on a few inputs.
+    with torch.device("cpu" if config.code else "meta"), preserved_process_state():
+        network = build_network(config, task)
         try:
-            fewer, more = (_saved_for_backward(network, (n, *dataset.shape)) for n in (2, 4))
+            fewer, more = (_saved_for_backward(network, task.blank_inputs(n)) for n in (2, 4))
         except Exception as error:
-            raise InputError(
-                f"{config.model.name} with {config.activation.family} cannot be trained: "
-                f"{describe_error(error)}"
-            ) from error
-    images_seen = dataset.train_size + config.final * dataset.validation_size
-    batch = min(config.recipe.batch_size, images_seen)
+            raise InputError(f"it fails in training: {describe_error(error)}") from error
+    seen = task.summary.train_size + (task.summary.validation_size if config.final else 0)
+    batch = min(config.recipe.batch_size, seen)
     # Weights are saved too, and drop out of the difference.
-    per_image = [(large - small) / 2 for small, large in zip(fewer, more, strict=False)]
-    activations = (sum(per_image) + _TRANSIENT * max(per_image, default=0)) * batch
+    per_example = [(large - small) / 2 for small, large in zip(fewer, more, strict=False)]
+    activations = (sum(per_example) + _TRANSIENT * max(per_example, default=0)) * batch
     # Weights, gradients, the penalty's gradient and the optimizer's slots.
     copies = 5 if config.recipe.optimizer == "adam" else 4
     weights = copies * sum(parameter.nbytes for parameter in network.model.parameters())
     return Footprint(network.cost, math.ceil(activations + weights))
 
 
-def _saved_for_backward(network: Network, shape: tuple[int, ...]) -> list[int]:
-    """The size of each tensor that a batch of this shape leaves for the backward pass."""
+def _saved_for_backward(network: Network, inputs: Tensor) -> list[int]:
+    """The size of each tensor that this batch leaves for the backward pass."""
     kept: dict[torch.UntypedStorage, int] = {}
     fusing = False
 
@@ -76,5 +74,5 @@ def _saved_for_backward(network: Network, shape: tuple[int, ...]) -> list[int]:
                 stack.enter_context(site.register_forward_hook(leave))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autograd.graph.saved_tensors_hooks(keep, torch.as_tensor))
-        network.model.train()(torch.zeros(shape).to(memory_format=network.memory_format))
+        network.model.train()(inputs.to(memory_format=network.memory_format))
     return [*kept.values()]

@@ -1,10 +1,15 @@
 """What passes between the driver and a worker."""
 
+import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
-from reca_search.store.folder import RunFolder
-from reca_search.training.records import Cost, Epoch, RunConfig
+from reca_search.tasks.metric import Rank
+from reca_search.training.records import Cost, History, RunConfig
+
+KEEP_ALWAYS: Rank = (-math.inf, -math.inf)
+KEEP_NEVER: Rank = (math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -13,8 +18,8 @@ class Job:
 
     name: str
     config: RunConfig
-    folder: RunFolder  # on the driver's machine
-    keep_above: float  # the last top-1 above which the weights are worth sending back
+    folder: Path  # on the driver's machine
+    keep_from: Rank  # the last score from which the weights are worth sending back
     trial: int | None = None  # None in the finals
 
 
@@ -23,12 +28,16 @@ class Report:
     """What one epoch of a job came to."""
 
     outcome: Literal["running", "finished", "diverged", "out of memory", "error"]
-    history: tuple[Epoch, ...]
-    cost: Cost | None
-    worker: str
+    history: History = field(default_factory=History)
+    cost: Cost | None = None
+    worker: str = ""
     message: str = ""  # why it ended early
     traceback: str = field(default="", repr=False)
     checkpoint: bytes | None = field(default=None, repr=False)
     weights: bytes | None = field(default=None, repr=False)
     learned: bytes | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()  # for the user to read
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in ("error", "out of memory")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
 Array = NDArray[np.float32]
@@ -36,8 +37,6 @@ class LearnedSite:
 
 def to_bytes(sites: list[LearnedSite]) -> bytes:
     """The sites as a safetensors file."""
-    import safetensors.numpy  # here, because a host that only trains need not have it
-
     arrays = {}
     for index, site in enumerate(sites):
         for field in ("inputs", "share", "outputs"):
@@ -54,8 +53,6 @@ def to_bytes(sites: list[LearnedSite]) -> bytes:
 
 def read(path: Path) -> list[LearnedSite]:
     """The sites in a file that holds `to_bytes`."""
-    import safetensors
-
     with safetensors.safe_open(path, "numpy") as file:
         get = file.get_tensor
         return [

@@ -11,7 +11,7 @@ from reca_search.activations.parametric import ParametricActivation
 from reca_search.training.learned import QUANTILES, Array, LearnedParameter, LearnedSite
 from reca_search.training.step import Step, seeded
 
-IMAGES = 32
+EXAMPLES = 32
 POINTS = 65
 # Enough of a site's inputs for a histogram, and enough of its neurons for three quantiles.
 _INPUTS, _NEURONS = 2**14, 2**10
@@ -40,8 +40,8 @@ def spreads(step: Step) -> Array:
 
 
 @torch.no_grad()
-def learned_sites(step: Step, images: Tensor, paths: Array) -> list[LearnedSite]:
-    """Each activation over the inputs that `images` give it. `paths` holds `spreads` by epoch."""
+def learned_sites(step: Step, batch: Tensor, paths: Array) -> list[LearnedSite]:
+    """Each activation over what it gets from a `batch`. `paths` holds `spreads` by epoch."""
     seen: dict[str, tuple[torch.Size, Tensor]] = {}
 
     def record(name: str, _: nn.Module, arguments: tuple[Tensor, ...]) -> None:
@@ -53,7 +53,7 @@ def learned_sites(step: Step, images: Tensor, paths: Array) -> list[LearnedSite]
         with ExitStack() as hooks:
             for name, module in step.activations.items():
                 hooks.enter_context(module.register_forward_pre_hook(partial(record, name)))
-            step.predict(images)
+            step.predict(batch)
         for name, module in step.activations.items():
             bounds = module.bounds if isinstance(module, ParametricActivation) else {}
             parameters = {

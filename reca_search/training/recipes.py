@@ -43,9 +43,9 @@ _PAPER_BY_MODEL = {
 }
 
 
-def find_recipe(name: RecipeName, model: str, optimizer: Optimizer | None = None) -> Recipe:
+def find_recipe(name: RecipeName, model: object, optimizer: Optimizer | None = None) -> Recipe:
     """The named recipe for an architecture, with its own optimizer unless another is given."""
-    recipe = STANDARD if name == "standard" else _PAPER_BY_MODEL.get(model, PAPER)
+    recipe = STANDARD if name == "standard" else _PAPER_BY_MODEL.get(str(model), PAPER)
     if optimizer is None:
         return recipe
     # Adam's learning rates lie far below SGD's, so neither can take the other's.

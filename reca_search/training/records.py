@@ -1,11 +1,13 @@
 """What goes into a training run and what comes out. Nothing here imports torch."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from reca_search import plugins
 from reca_search.activations.registry import ActivationConfig
 from reca_search.models.registry import ModelConfig
+from reca_search.tasks.metric import Scores
 from reca_search.training.recipes import Recipe
+from reca_search.user_code.reference import CodeReference
 
 
 @dataclass(frozen=True)
@@ -23,29 +25,48 @@ class RunConfig:
     final: bool = False
 
     @property
-    def has_own_code(self) -> bool:
-        """Whether the model or the activation is in a file of the user's."""
-        return any(map(plugins.is_reference, (self.model.name, self.activation.family)))
-
-
-@dataclass(frozen=True)
-class Score:
-    """Mean cross-entropy, and accuracies in [0, 1]."""
-
-    loss: float
-    top1: float
-    top5: float
+    def code(self) -> list[CodeReference]:
+        """The model and the activation, where they are the user's own."""
+        parts = (self.model.name, self.activation.family)
+        return [part for part in parts if isinstance(part, CodeReference)]
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """One pass over the training images. `number` counts from 1."""
+    """One pass over the training data. `number` counts from 1."""
 
     number: int
     train_loss: float
     learning_rate: float  # at the epoch's first step
     seconds: float  # training and scoring
-    score: Score | None  # None before a final run's last epoch
+    score: Scores | None  # None before a final run's last epoch
+
+
+@dataclass(frozen=True)
+class History:
+    """A run's epochs as columns, which are quick to read. `scores` has only the scored epochs."""
+
+    train_loss: tuple[float, ...] = ()
+    learning_rate: tuple[float, ...] = ()
+    seconds: tuple[float, ...] = ()
+    scores: dict[str, tuple[float, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, epochs: Sequence[Epoch]) -> "History":
+        scored = [epoch.score for epoch in epochs if epoch.score]
+        return cls(
+            tuple(epoch.train_loss for epoch in epochs),
+            tuple(epoch.learning_rate for epoch in epochs),
+            tuple(epoch.seconds for epoch in epochs),
+            {name: tuple(each[name] for each in scored) for name in (scored[0] if scored else ())},
+        )
+
+    def __len__(self) -> int:
+        return len(self.seconds)
+
+    def score(self, index: int = -1) -> Scores:
+        """The scores of one scored epoch, by default the last."""
+        return {name: values[index] for name, values in self.scores.items()}
 
 
 @dataclass(frozen=True)
@@ -54,7 +75,7 @@ class Cost:
 
     parameters: int
     folded_parameters: int  # with reflected ReLU's redundant half counted out
-    flops: int  # of one image's forward pass through the convolutions and linear layers
+    flops: int  # of one example's forward pass through the convolutions and linear layers
 
 
 class Diverged(ArithmeticError):

@@ -5,14 +5,15 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from reca_search.activations.factory import activations_in
-from reca_search.activations.registry import configure
+from reca_search.models.outputs import main_output
 from reca_search.training.allocator import keep_freed_memory
 from reca_search.training.network import Network
-from reca_search.training.recipes import Recipe
+from reca_search.training.recipes import Precision, Recipe
 from reca_search.training.records import RunConfig
+from reca_search.user_code.process_state import seeded_process_state
 
 MOMENTUM = 0.9
 
@@ -29,14 +30,9 @@ class Step:
         recipe = config.recipe
         self.device = device
         self.model = network.model.to(device)
-        self.memory_format = network.memory_format
-        self.bfloat16 = recipe.precision == "bfloat16" or (
-            recipe.precision == "auto"
-            and device.type == "cuda"
-            and torch.cuda.is_bf16_supported(including_emulation=False)
-        )
-        activation = configure(config.activation.family, **config.activation.settings)
-        self.activations = activations_in(self.model, activation.family)
+        self.memory_format, self._loss = network.memory_format, network.task.loss
+        self.bfloat16 = resolve_precision(recipe.precision, device.type) == "bfloat16"
+        self.activations = activations_in(self.model, config.activation.family)
         own = {p for module in self.activations.values() for p in module.parameters()}
         self.trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         self.groups: list[list[Tensor]] = [
@@ -44,28 +40,27 @@ class Step:
             for in_activation in (False, True)
         ]
         # The gradient of the paper's penalty, l2 · Σθ², is a weight decay of 2 · l2.
-        l2 = float(activation.settings.get("l2", 0))
-        self._decays = torch.tensor([recipe.weight_decay, 2 * l2], device=device)
+        self._decays = torch.tensor([recipe.weight_decay, 2 * config.activation.l2], device=device)
         self.learning_rate = torch.tensor(recipe.learning_rate, dtype=torch.float32, device=device)
         self._optimizer = _optimizer(recipe, [*self.trained.values()], self.learning_rate)
 
-    def _logits(self, images: Tensor) -> Tensor:
+    def _outputs(self, inputs: Tensor) -> Tensor:
         # Autocast's cache of cast weights cannot be captured in a CUDA graph.
         with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
-            return self.model(images.to(memory_format=self.memory_format)).float()
+            return main_output(self.model(inputs.to(memory_format=self.memory_format))).float()
 
-    def __call__(self, images: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
+    def __call__(self, inputs: Tensor, targets: Tensor, learning_rate: float) -> Tensor:
         """Train on one batch, and return its loss without waiting for the device."""
         self.learning_rate.fill_(learning_rate)
-        return self.update(images, labels)
+        return self.update(inputs, targets)
 
-    def update(self, images: Tensor, labels: Tensor) -> Tensor:
+    def update(self, inputs: Tensor, targets: Tensor) -> Tensor:
         """The step at the present learning rate."""
         if not self.model.training:
             self.model.train()
         self._optimizer.zero_grad()
         with torch.enable_grad():
-            loss = nn.functional.cross_entropy(self._logits(images), labels)
+            loss = self._loss(self._outputs(inputs), targets)
             loss.backward()
         with torch.no_grad():
             for group, decay in zip(self.groups, self._decays, strict=True):
@@ -76,11 +71,11 @@ class Step:
         return loss.detach()
 
     @torch.no_grad()
-    def predict(self, images: Tensor) -> Tensor:
-        """The logits, in evaluation mode."""
+    def predict(self, inputs: Tensor) -> Tensor:
+        """The outputs, in evaluation mode."""
         if self.model.training:
             self.model.eval()
-        return self._logits(images)
+        return self._outputs(inputs)
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that the next step depends on: the tensors themselves, not copies."""
@@ -97,11 +92,22 @@ class Step:
             tensor.copy_(state[name])
 
 
+def resolve_precision(precision: Precision, device: str) -> Precision:
+    """What `auto` means on a device: bfloat16 on GPUs, unless one of this machine's lacks it."""
+    if precision != "auto":
+        return precision
+    cards = range(torch.cuda.device_count() if device == "cuda" else 0)
+    old_card = any(torch.cuda.get_device_capability(card) < (8, 0) for card in cards)
+    return "bfloat16" if device == "cuda" and not old_card else "float32"
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's random numbers for the block, and leave the caller's as they were."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
+    """Seed the block's random numbers, and afterwards undo what it did to the process."""
+    with (
+        seeded_process_state(seed),
+        torch.random.fork_rng([device] if device.type == "cuda" else []),
+    ):
         if device.type == "cuda":
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)

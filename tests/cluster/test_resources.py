@@ -64,7 +64,7 @@ def test_asking_for_more_than_there_is_names_both(resources, gib, words):
     ],
 )
 def test_cores_follow_the_job_and_not_the_host(prelude, environment):
-    program = f"{prelude}; from reca_search.cores import usable_cores; print(usable_cores())"
+    program = f"{prelude}; from reca_search.limits import usable_cores; print(usable_cores())"
     printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | environment)
     assert int(printed) == 1
 
@@ -109,7 +109,7 @@ def test_the_tightest_of_nested_cgroups_holds(files, tmp_path, monkeypatch):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    monkeypatch.setattr(cores, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
     monkeypatch.setattr(cores.joblib, "cpu_count", lambda: 192)
     assert this_machine(asking("cpu")) == Node(cores=3, gpus=0, memory=GIB)

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from reca_search.activations.registry import configure
-from reca_search.models.registry import ModelConfig
+from reca_search.models.registry import configure_model
+from reca_search.tasks.images.config import DataConfig
 from reca_search.tasks.images.data.prepare import prepare
-from reca_search.tasks.images.data.records import DataConfig
+from reca_search.tasks.images.task import ImageClassification
 from reca_search.training.recipes import STANDARD
 from reca_search.training.records import RunConfig
 
@@ -52,7 +53,7 @@ def one_thread():
 
 @pytest.fixture(scope="session")
 def digits():
-    return prepare(DataConfig("digits", per_class=20))
+    return ImageClassification.of(prepare(DataConfig(dataset="digits", per_class=20)))
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def trial():
     def trial(activation="reca", model="small_cnn", seed=0, final=False, **recipe):
         return RunConfig(
             configure(activation) if isinstance(activation, str) else activation,
-            ModelConfig(model) if isinstance(model, str) else model,
+            configure_model(model) if isinstance(model, str) else model,
             replace(STANDARD, **{"epochs": 3, "batch_size": 32, **recipe}),
             seed,
             final,

@@ -39,7 +39,9 @@ def test_the_memory_estimate_is_near_a_real_steps_peak(trial, digits, own, activ
     def first_step():
         trainer = Trainer(config, digits, "cpu")
         assert trainer.cost == estimate.cost
-        trainer.step(torch.randn(128, *digits.shape), torch.zeros(128, dtype=torch.int64), 0.1)
+        trainer.step(
+            torch.randn(128, *digits.dataset.shape), torch.zeros(128, dtype=torch.int64), 0.1
+        )
 
     assert 0.8 < estimate.bytes / peak_bytes(first_step) < 1.5
 
@@ -64,13 +66,13 @@ def test_a_model_that_does_not_fit_the_data_is_refused(trial, digits, own, name,
 
 def test_an_epochs_time_is_that_of_its_training_and_scoring(trial, digits, monkeypatch):
     """On a clock that charges 3 ms for training on an image, and 1 ms for scoring one."""
-    now, logits = [0.0], Step._logits
+    now, logits = [0.0], Step._outputs
 
     def charged(self, images):
         now[0] += len(images) * (0.003 if torch.is_grad_enabled() else 0.001)
         return logits(self, images)
 
-    monkeypatch.setattr(Step, "_logits", charged)
+    monkeypatch.setattr(Step, "_outputs", charged)
     monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
     real = Trainer(trial(), digits, "cpu").run_epoch().seconds
     assert timing.seconds_per_epoch(trial(), digits, "cpu") == pytest.approx(real)

@@ -58,7 +58,9 @@ def assert_trains_like_the_eager_step(config, dataset, device):
     start = weights(Trainer(config, dataset, device))
     fast, eager = (run(config, dataset, device) for run in (trained, eagerly))
     assert (weights(fast) - weights(eager)).norm() < 0.1 * (weights(eager) - start).norm()
-    assert fast.history[-1].score.loss == pytest.approx(eager.history[-1].score.loss, rel=0.05)
+    assert fast.history[-1].score["loss"] == pytest.approx(
+        eager.history[-1].score["loss"], rel=0.05
+    )
     return fast._chosen
 
 

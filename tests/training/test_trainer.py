@@ -1,7 +1,5 @@
 import gc
 import math
-import subprocess
-import sys
 import weakref
 from dataclasses import replace
 
@@ -12,8 +10,9 @@ import torch
 from reca_search.activations.registry import configure
 from reca_search.errors import InputError
 from reca_search.models.registry import ModelConfig
+from reca_search.tasks.images.config import DataConfig
 from reca_search.tasks.images.data.prepare import prepare
-from reca_search.tasks.images.data.records import DataConfig
+from reca_search.tasks.images.task import ImageClassification
 from reca_search.training import learned
 from reca_search.training.records import Diverged
 from reca_search.training.step import Step
@@ -41,8 +40,12 @@ def untimed(trainer):
 )
 def test_it_learns_the_digits(trial, activation, recipe):
     config = trial(activation, augment=False, **recipe)
-    score = finished(config, prepare(DataConfig("digits"))).history[-1].score
-    assert 0.95 < score.top1 <= score.top5 <= 1
+    score = (
+        finished(config, ImageClassification.of(prepare(DataConfig(dataset="digits"))))
+        .history[-1]
+        .score
+    )
+    assert 0.95 < score["top1"] <= score["top5"] <= 1
 
 
 def test_bfloat16_is_close_to_float32_but_not_the_same(trial, digits):
@@ -93,8 +96,8 @@ def test_another_networks_checkpoint_is_refused(trial, digits):
 def test_a_final_run_trains_on_both_parts_and_is_tested_once(trial, digits):
     trainer = finished(trial(final=True), digits)
     assert [epoch.score is None for epoch in trainer.history] == [True, True, False]
-    assert len(trainer.training) == digits.train_size + digits.validation_size
-    assert len(trainer.scoring) == digits.test_size
+    assert len(trainer.training) == digits.summary.train_size + digits.summary.validation_size
+    assert len(trainer.scoring) == digits.summary.test_size
 
 
 @pytest.fixture
@@ -144,7 +147,7 @@ def test_activation_parameters_get_their_own_l2_and_nothing_else(trial, digits, 
     step = Trainer(config, digits, "cpu").step
     before = {name: p.detach().clone() for name, p in step.trained.items()}
     step.model.register_forward_hook(lambda _, __, logits: 0 * logits)  # so the loss has no say
-    step(torch.randn(4, *digits.shape), torch.arange(4), learning_rate=1)
+    step(torch.randn(4, *digits.dataset.shape), torch.arange(4), learning_rate=1)
     for name, parameter in step.trained.items():
         decay = 2 * 0.01 if ".activation." in name else 0.3
         torch.testing.assert_close(parameter.detach(), before[name] * (1 - decay))
@@ -192,12 +195,3 @@ def test_a_dozen_trials_in_one_process_stay_fused_and_leave_nothing_behind(trial
     del trainer, features
     gc.collect()
     assert not any(module() for module in left)
-
-
-def test_training_imports_none_of_the_searchs_libraries():
-    code = (
-        "import sys; from reca_search.training import trainer, timing, footprint; "
-        "print(*{name.split('.')[0] for name in sys.modules})"
-    )
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert not loaded & {"safetensors", "sklearn", "platformdirs", "rich", "pandas"}

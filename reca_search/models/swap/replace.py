@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from reca_search.activations.factory import make_activation
-from reca_search.activations.registry import ActivationConfig, configure
+from reca_search.activations.registry import ORIGINAL, ActivationConfig, configure, find_family
 from reca_search.errors import InputError
 from reca_search.models.swap.call_sites import CallSite
 from reca_search.models.swap.copying import copy_model
@@ -39,11 +39,17 @@ def swap(
     """
     family: Any = activation
     if isinstance(activation, ActivationConfig):
-        family, default = activation.family, configure(activation.family).settings.get("l2")
-        stated = {k: v for k, v in activation.settings.items() if (k, v) != ("l2", default)}
+        family, default = activation.family, find_family(activation.family).settings.get("l2")
+        stated = {
+            k: v
+            for k, v in activation.settings.items()
+            if k != "l2" or v != getattr(default, "default", None)
+        }
         settings = {**stated, **settings}
     config = configure(family, **settings)
-    if (l2 := config.settings.get("l2")) and "l2" in map(str.lower, settings):
+    if config.family == ORIGINAL:
+        raise InputError("`original` is the model as it is, so there is nothing to swap")
+    if (l2 := config.l2) and "l2" in map(str.lower, settings):
         raise InputError(
             f"swap cannot apply l2={l2}, which is a part of the loss. Pass l2=0 or leave it out, "
             f"add reca_search.activations.penalty(model, {l2}) to your loss, and give your "
@@ -58,9 +64,7 @@ def replace_activations(
 ) -> nn.Module:
     """As `swap`, for a caller that applies the family's `l2` itself."""
     config = configure(config.family, **config.settings)
-    selection = select_sites(
-        model, example, options, config.settings.get("granularity") == "neuron"
-    )
+    selection = select_sites(model, example, options, config.granularity == "neuron")
     _replace(selection, config, example)
     if selection.unreached:
         names = ", ".join(selection.unreached)
@@ -73,9 +77,7 @@ def describe_swap(
 ) -> list[str]:
     """A few lines on what `replace_activations` replaces and keeps, and how far outputs move."""
     config = configure(config.family, **config.settings)
-    selection = select_sites(
-        model, example, options, config.settings.get("granularity") == "neuron"
-    )
+    selection = select_sites(model, example, options, config.granularity == "neuron")
     lines = describe_sites(selection, _apply_placement(selection, config))
     before = run_example(copy_model(selection.model), example, training=False)
     _replace(selection, config, example)
@@ -127,14 +129,14 @@ def _apply_placement(selection: Selection, config: ActivationConfig) -> list[Cal
             "replace another module, such as a Tanh, name it in `include`"
         )
     placements = {"all": sites, "early": sites[:half], "late": sites[half:]}
-    placed = placements[str(config.settings["placement"])]
+    placed = placements[config.placement]
     if not placed:
         raise InputError("the model has only one activation, so none is early")
     return placed
 
 
 def _make_for_site(config: ActivationConfig, call: ActivationCall) -> nn.Module:
-    if call.axis is None and config.settings.get("granularity") == "channel":
+    if call.axis is None and config.granularity == "channel":
         raise InputError(
             f"{call.title} in {call.module or 'the model'} gets a tensor of shape {call.shape}, "
             "and no layer before it shows which axis holds the channels. Set channel_dim, take "

@@ -1,4 +1,4 @@
-"""Normalised, augmented batches. This imports only torch and NumPy."""
+"""Normalised, augmented batches."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, Dataset, Part
+from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, Dataset
+from reca_search.tasks.task import Batch, Part
 
 # Images that need more than this share of a GPU's free memory are streamed to it instead.
 RESIDENT_SHARE = 0.25
@@ -19,8 +20,6 @@ RESIDENT_SHARE = 0.25
 # batches; a CPU is fastest on what fits its cache.
 GPU_BLOCK = 2**23
 CPU_BLOCK = 2**18
-
-Batch = tuple[Tensor, Tensor]
 
 
 @lru_cache(maxsize=2)

@@ -1,21 +1,29 @@
-"""Loads an exported network, which needs nothing but its file and the code that it names."""
+"""Loads an exported network, which needs nothing but its file."""
 
 import json
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import safetensors
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
-from reca_search import plugins
 from reca_search.activations.registry import ActivationConfig
 from reca_search.errors import InputError
 from reca_search.models.build import build_model
+from reca_search.models.outputs import main_output
 from reca_search.models.registry import ModelConfig
+from reca_search.models.swap.options import SwapOptions
 from reca_search.settings import user_path
+from reca_search.tasks.images.data import pictures
+from reca_search.tasks.task import EXPORT_KEY
+from reca_search.user_code.reference import CodeReference, is_reference
+from reca_search.user_code.sources import Sources, provide
 
-METADATA_KEY = "reca_search"
 _OVERSHOOT = 0.25  # past [0, 1], which resampling or added noise can explain
 
 
@@ -25,19 +33,12 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(
-        self,
-        network: nn.Module,
-        classes: Sequence[str],
-        shape: Sequence[int],
-        mean: Sequence[float],
-        std: Sequence[float],
-    ) -> None:
+    def __init__(self, network: nn.Module, about: dict[str, Any]) -> None:
         super().__init__()
-        self.network = network
-        self.classes, self.shape = tuple(classes), tuple(shape)
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+        self.network, self.about = network, about
+        self.classes, self.shape = tuple(about["classes"]), tuple(about["shape"])
+        self.register_buffer("mean", torch.tensor(about["mean"]).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(about["std"]).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
         if not isinstance(images, Tensor) or not images.is_floating_point():
@@ -54,19 +55,17 @@ class Classifier(nn.Module):
             )
         # A user's model may `view` its tensors, which fails if they are channels-last.
         normalised = (images - self.mean) / self.std
-        return self.network(normalised.to(memory_format=torch.contiguous_format))
+        return main_output(self.network(normalised.to(memory_format=torch.contiguous_format)))
 
     @torch.no_grad()
     def classify(self, files: Iterable[str | Path] | str | Path) -> list[str]:
         """The class of each image file, which is read and cropped as the training images were."""
-        from PIL import Image  # here, because a host that only trains need not have it
-
-        from reca_search.tasks.images.data import pictures
-
         channels, height, width = self.shape
         found = []
         for file in [files] if isinstance(files, str | Path) else files:
-            pixels = pictures.read(str(user_path(file)), (height, width))
+            pixels = pictures.read(
+                str(user_path(file)), (height, width), self.about.get("pixel_range")
+            )
             image = Image.frombytes("RGB", (width, height), pixels)
             values = np.atleast_3d(np.array(image.convert("L") if channels == 1 else image))
             logits = self(torch.from_numpy(values).permute(2, 0, 1)[None].to(self.mean) / 255)
@@ -79,39 +78,67 @@ def load_model(path: str | Path, trust_code: bool = False) -> Classifier:
 
     One with a user's own model or activation runs their Python file, and so needs `trust_code`.
     """
-    import safetensors  # here, because a host that only trains need not have it
-
     path = user_path(path)
+
+    def code(stored: Any) -> Any:
+        """A built-in's name as it is, or the user's code, ready to run."""
+        if isinstance(stored, str) and not is_reference(stored):
+            return stored
+        reference = stored if isinstance(stored, str) else CodeReference(**stored)
+        if not trust_code:
+            raise InputError(
+                f"{path} runs the code of {reference}; if you trust it, pass trust_code=True"
+            )
+        if isinstance(reference, str):  # format 1 keeps it beside the file
+            return str(path.parent / reference)
+        held = about["code"][reference.digest].items()
+        provide(reference, Sources({name: text.encode("latin-1") for name, text in held}, None))
+        return reference
+
     try:
         with safetensors.safe_open(path, "pt") as file:
-            about = json.loads((file.metadata() or {})[METADATA_KEY])
+            about = json.loads((file.metadata() or {})[EXPORT_KEY])
             weights = file.get_tensors()
-        model = ModelConfig(**about["config"]["model"])
-        activation = ActivationConfig(**about["config"]["activation"])
-        classes, shape, mean, std = (about[key] for key in ("classes", "shape", "mean", "std"))
+        model, activation = (about["config"][part] for part in ("model", "activation"))
+        swap: Any = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in model.get("swap", {}).items()
+        }
+        swap["format_1_rules"] = about.get("format", 1) == 1
+        model = ModelConfig(code(model["name"]), model["settings"], SwapOptions(**swap))
+        activation = ActivationConfig(code(activation["family"]), activation["settings"])
+        classes, shape = len(about["classes"]), about["shape"]
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"cannot read {path}: {error}") from error
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a model that `export` wrote ({error!r})") from error
-
-    def located(name: str) -> str:
-        if not plugins.is_reference(name):
-            return name
-        if not trust_code:
-            raise InputError(
-                f"{path} needs the Python code in {name}; if you trust it, pass trust_code=True"
-            )
-        return str(path.parent / name)
-
-    network = build_model(
-        ModelConfig(located(model.name), model.settings),
-        len(classes),
-        shape,
-        ActivationConfig(located(activation.family), activation.settings),
-        seed=0,
-    )
+    network = build_model(model, classes, shape, activation, seed=about["config"]["seed"])
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(f"the weights in {path} do not fit its network: {error}") from error
-    return Classifier(network, classes, shape, mean, std).eval()
+    return Classifier(network, {k: v for k, v in about.items() if k != "code"}).eval()
+
+
+def to_onnx(path: Path) -> bytes:
+    """An export as ONNX, which takes what `Classifier` does, at any batch size."""
+    model = load_model(path, trust_code=True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program: Any = torch.onnx.export(
+                model,
+                (torch.zeros(2, *model.shape),),
+                input_names=["images"],
+                output_names=["logits"],
+                dynamic_shapes=[{0: "batch"}],
+                verbose=False,
+            )
+    except ImportError as error:
+        raise InputError(f"ONNX needs `pip install onnx onnxscript`: {error}") from None
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).splitlines()[0]
+        raise InputError(f"torch cannot export this network to ONNX: {cause}") from error
+    program.model.metadata_props[EXPORT_KEY] = json.dumps(model.about)
+    content: bytes = program.model_proto.SerializeToString()
+    return content

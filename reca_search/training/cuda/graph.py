@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from reca_search.activations.parametric import recomputing
-from reca_search.tasks.images.batches import Batch
+from reca_search.tasks.task import Batch
 from reca_search.training.cuda.capture import captured, compiling
 from reca_search.training.step import Step, seeded
 
@@ -31,29 +31,29 @@ class Replay:
 
     def __init__(self, step: Step, batch: Batch, compiled: bool) -> None:
         self._step, self.compiled = step, compiled
-        self._images, self._labels = batch[0].clone(), batch[1].clone()
+        self._inputs, self._targets = batch[0].clone(), batch[1].clone()
         step.learning_rate.zero_()
         self._update, self._predict = (
             captured(compiling(step.model)(work) if compiled else work, step.device)
             for work in (
-                partial(step.update, self._images, self._labels),
-                partial(step.predict, self._images),
+                partial(step.update, self._inputs, self._targets),
+                partial(step.predict, self._inputs),
             )
         )
 
-    def __call__(self, images: Tensor, labels: Tensor, learning_rate: float) -> Tensor:
-        if images.shape != self._images.shape:
+    def __call__(self, inputs: Tensor, targets: Tensor, learning_rate: float) -> Tensor:
+        if inputs.shape != self._inputs.shape:
             with recomputing():
-                return self._step(images, labels, learning_rate)
+                return self._step(inputs, targets, learning_rate)
         self._step.learning_rate.fill_(learning_rate)
-        self._images.copy_(images)
-        self._labels.copy_(labels)
+        self._inputs.copy_(inputs)
+        self._targets.copy_(targets)
         return self._update()
 
-    def predict(self, images: Tensor) -> Tensor:
-        if images.shape != self._images.shape:
-            return self._step.predict(images)
-        self._images.copy_(images)
+    def predict(self, inputs: Tensor) -> Tensor:
+        if inputs.shape != self._inputs.shape:
+            return self._step.predict(inputs)
+        self._inputs.copy_(inputs)
         return self._predict()
 
 
@@ -62,7 +62,7 @@ class _Outcome:
     """What one batch did, from a given state."""
 
     loss: float
-    results: list[Tensor]  # the logits in evaluation, and the change to each group of parameters
+    results: list[Tensor]  # the outputs in evaluation, and the change to each group of parameters
     draws_on_the_host: bool
 
     def agrees_with(self, eager: "_Outcome") -> bool:
@@ -85,11 +85,11 @@ def _tried(way: Step | Replay, step: Step, start: Mapping[str, Tensor], batch: B
     before = [_joined(group) for group in groups]
     with seeded(0, step.device):
         randomness = _host_randomness(step.device)
-        logits = way.predict(batch[0]).clone()
+        outputs = way.predict(batch[0]).clone()
         loss = float(way(*batch, _CHECK_RATE))
         draws = _host_randomness(step.device) != randomness
     changes = [_joined(group) - old for group, old in zip(groups, before, strict=True)]
-    return _Outcome(loss, [logits, *changes], draws)
+    return _Outcome(loss, [outputs, *changes], draws)
 
 
 def _joined(parameters: list[Tensor]) -> Tensor:

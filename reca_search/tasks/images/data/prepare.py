@@ -10,12 +10,11 @@ import numpy as np
 from reca_search import files
 from reca_search.cache import Notify, cache_root, fill
 from reca_search.errors import InputError
-from reca_search.settings import resolve
+from reca_search.tasks.images.config import DataConfig
 from reca_search.tasks.images.data.decoded import Decoded, decode
 from reca_search.tasks.images.data.folders.reading import read_own_folder
 from reca_search.tasks.images.data.raw import RawDataset
-from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, DataConfig, Dataset
-from reca_search.tasks.images.data.registry import LIMITS
+from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, Dataset
 from reca_search.tasks.images.data.sources import find_named
 from reca_search.tasks.images.data.splits import Rows, split
 
@@ -32,7 +31,6 @@ def prepare(
     that time gets its own sample again.
     """
     progress = progress or (lambda message: None)
-    resolve(LIMITS, {key: value for key in LIMITS if (value := getattr(config, key)) is not None})
     if not Path(config.dataset).is_absolute():
         return _prepare(find_named(config.dataset, progress), config, progress)
     raw = read_own_folder(config, progress, may_sample=True)

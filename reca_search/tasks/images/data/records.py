@@ -1,27 +1,13 @@
-"""What a study asks of the data layer, and what it gets back."""
+"""A data set that is ready to train on."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-# `full` is train and validation together, on which the finals train.
-Part = Literal["train", "validation", "full", "test"]
+from reca_search.tasks.images.config import DataConfig
 
 # In `Dataset.folder`, both in the order train, validation, test.
 IMAGES_FILE = "images.u8"  # raw uint8, as (image, height, width, channel)
 LABELS_FILE = "labels.npy"
-
-
-@dataclass(frozen=True)
-class DataConfig:
-    """A registered name or the absolute path of a folder, and how to sample and split it."""
-
-    dataset: str
-    per_class: int | None = None
-    split: Literal["official", "paper"] = "official"
-    image_size: int | None = None
-    mirror: bool | None = None  # None leaves it to the data set
-    groups: bool | None = None  # whether a class's subfolders, such as patients, stay in one split
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reca_search.settings import Number
-
-# The largest `image_size`, and the most pixels that one image file may hold.
-MAX_IMAGE_SIZE = 1024
+# The most pixels that one image file may hold.
 MAX_PIXELS = 64_000_000
-LIMITS = {
-    "per_class": Number(2, low=2, integer=True),
-    "image_size": Number(32, low=1, high=MAX_IMAGE_SIZE, integer=True),
-}
 
 IDX_FILES = (
     "train-images-idx3-ubyte",

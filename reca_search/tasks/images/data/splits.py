@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from reca_search.errors import InputError
 from reca_search.settings import quoted
+from reca_search.tasks.images.config import DataConfig
 from reca_search.tasks.images.data.decoded import Decoded
 from reca_search.tasks.images.data.raw import TEST, TRAIN, VALIDATION, RawDataset
-from reca_search.tasks.images.data.records import DataConfig
 
 VALIDATION_PERCENT = 10
 TEST_PERCENT = 20

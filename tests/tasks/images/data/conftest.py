@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from reca_search.tasks.images.config import DataConfig
 from reca_search.tasks.images.data.prepare import prepare
-from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, DataConfig
+from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +66,7 @@ def folder(tmp_path, noise, save):
 
 @pytest.fixture
 def prepared():
-    return lambda dataset, **options: prepare(DataConfig(str(dataset), **options))
+    return lambda dataset, **options: prepare(DataConfig(dataset=str(dataset), **options))
 
 
 @pytest.fixture

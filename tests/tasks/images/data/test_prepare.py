@@ -11,15 +11,16 @@ import pytest
 
 from reca_search.cache import cache_root
 from reca_search.errors import InputError, StudyError
+from reca_search.tasks.images.config import DataConfig
 from reca_search.tasks.images.data.prepare import prepare
-from reca_search.tasks.images.data.records import IMAGES_FILE, DataConfig
+from reca_search.tasks.images.data.records import IMAGES_FILE
 
 SPLIT = {"train/a": 10, "train/b": 10, "test/a": 3, "test/b": 3}
 
 
 def decodes(root, **options):
     messages = []
-    prepare(DataConfig(str(root), **options), messages.append)
+    prepare(DataConfig(dataset=str(root), **options), messages.append)
     return any("Decoding" in message for message in messages)
 
 
@@ -143,7 +144,7 @@ def test_a_kill_while_decoding_loses_nothing(folder, prepared):
     script = f"""
 import os
 from reca_search.tasks.images.data.prepare import prepare, DataConfig
-prepare(DataConfig({str(root)!r}), lambda message: os.kill(os.getpid(), 9))
+prepare(DataConfig(dataset={str(root)!r}), lambda message: os.kill(os.getpid(), 9))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert list(cache_root().rglob("*.partial"))
@@ -157,9 +158,9 @@ def test_memory_does_not_grow_with_the_images(folder, prepared):
     script = f"""
 import tracemalloc
 from reca_search.tasks.images.data.prepare import prepare, DataConfig
-prepare(DataConfig({str(root)!r}))  # imports are not the data's memory
+prepare(DataConfig(dataset={str(root)!r}))  # imports are not the data's memory
 tracemalloc.start()
-prepare(DataConfig({str(root)!r}, image_size=256))
+prepare(DataConfig(dataset={str(root)!r}, image_size=256))
 print(tracemalloc.get_traced_memory()[1])
 """
     peak = int(subprocess.check_output([sys.executable, "-c", script]))

@@ -7,16 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reca_search.errors import InputError
+from reca_search.tasks.images.config import DataConfig
 from reca_search.tasks.images.data.decoded import Decoded
 from reca_search.tasks.images.data.raw import TEST, TRAIN, RawDataset
-from reca_search.tasks.images.data.records import DataConfig
 from reca_search.tasks.images.data.registry import SOURCES
 from reca_search.tasks.images.data.splits import split
 
 OWN = RawDataset("", "", None, source=None)
 CIFAR = replace(OWN, source=SOURCES["cifar10"])
-OFFICIAL = DataConfig("cifar10")
-PAPER = DataConfig("cifar10", split="paper")
+OFFICIAL = DataConfig(dataset="cifar10")
+PAPER = DataConfig(dataset="cifar10", split="paper")
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 
 

@@ -17,7 +17,7 @@ from typing import TypeVar
 import psutil
 from joblib.externals import loky
 
-from reca_search import cores
+from reca_search import limits
 from reca_search.errors import StudyError
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ BYTES_PER_BATCH = 1_000_000
 def map_files(function: Callable[[str], T], paths: Sequence[str]) -> Generator[T, None, None]:
     """`function` of each path, in order. Close the generator to stop early."""
     work = sum(Path(path).stat().st_size + BYTES_PER_FILE for path in paths)
-    count = min(cores.usable_cores(), work // BYTES_PER_WORKER, len(paths))
+    count = min(limits.usable_cores(), work // BYTES_PER_WORKER, len(paths))
     if count < 2:
         yield from map(function, paths)
         return

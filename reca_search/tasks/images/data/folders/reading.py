@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from reca_search.cache import Notify, cache_root, digest_of, fill, version_of
 from reca_search.errors import InputError
 from reca_search.settings import spelling
+from reca_search.tasks.images.config import DataConfig
 from reca_search.tasks.images.data import pictures
 from reca_search.tasks.images.data.folders import layout
 from reca_search.tasks.images.data.folders.groups import find_groups
@@ -22,7 +23,6 @@ from reca_search.tasks.images.data.folders.listing import list_folder
 from reca_search.tasks.images.data.folders.pixel_range import find_pixel_range
 from reca_search.tasks.images.data.folders.pool import map_files
 from reca_search.tasks.images.data.raw import TEST, TRAIN, Images, RawDataset
-from reca_search.tasks.images.data.records import DataConfig
 from reca_search.tasks.images.data.registry import SOURCES, Source
 from reca_search.tasks.images.data.splits import Column, Rows, take_per_class
 

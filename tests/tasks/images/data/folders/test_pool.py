@@ -6,7 +6,7 @@ from functools import partial
 import psutil
 import pytest
 
-from reca_search import cores
+from reca_search import limits
 from reca_search.errors import InputError, StudyError
 from reca_search.tasks.images.data import pictures
 from reca_search.tasks.images.data.folders import pool
@@ -16,7 +16,7 @@ from reca_search.tasks.images.data.folders import pool
 def paths(folder, monkeypatch):
     monkeypatch.setattr(pool, "BYTES_PER_WORKER", 1)
     monkeypatch.setattr(pool, "BYTES_PER_BATCH", 1)
-    monkeypatch.setattr(cores, "usable_cores", lambda: 2)
+    monkeypatch.setattr(limits, "usable_cores", lambda: 2)
     return sorted(map(str, folder({"a": 9}).glob("a/*")))
 
 
@@ -55,10 +55,10 @@ def test_an_unguarded_script_runs_once_and_its_workers_do_not_outlive_a_kill(pat
     script = tmp_path / "script.py"
     script.write_text(f"""
 import functools, psutil
-from reca_search import cores
+from reca_search import limits
 from reca_search.tasks.images.data import pictures
 from reca_search.tasks.images.data.folders import pool
-pool.BYTES_PER_WORKER, cores.usable_cores = 1, lambda: 2
+pool.BYTES_PER_WORKER, limits.usable_cores = 1, lambda: 2
 results = pool.map_files(functools.partial(pictures.read, size=(300, 300)), {paths!r})
 next(results)
 print(*(child.pid for child in psutil.Process().children()), flush=True)

@@ -7,7 +7,7 @@ import torch
 from reca_search.activations import ReCA
 from reca_search.activations.registry import find_family
 from reca_search.models import build_model
-from reca_search.training.isolation import restore_process_state
+from reca_search.user_code.process_state import preserved_process_state
 
 # What a user's code may do, and an expression whose value that changes.
 CHANGES = {
@@ -38,17 +38,15 @@ def observed():
 @pytest.mark.parametrize(("change", "expression"), CHANGES.items())
 def test_a_run_starts_without_what_earlier_code_set(change, expression):
     before, value = observed(), eval(expression)
-    try:
+    with preserved_process_state():
         exec(change)
         assert eval(expression) != value
-    finally:
-        restore_process_state()
     assert observed() == before
 
 
 def test_our_own_hook_outlives_a_restore():
-    module = ReCA()
-    restore_process_state()
+    with preserved_process_state():
+        module = ReCA()
     module.beta.grad = torch.ones(())
     torch.optim.SGD(module.parameters(), 1).step()
     assert module.beta == 0

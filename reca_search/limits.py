@@ -1,4 +1,4 @@
-"""How many cores this job may use, and the cgroups that limit it."""
+"""How many cores and how much memory this job may use."""
 
 import math
 import os
@@ -7,9 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import joblib
+import psutil
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
+_MEMORY_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")
 
 
 def cgroup_limits(controller: str, *names: str) -> Iterator[list[int]]:
@@ -41,3 +43,18 @@ def usable_cores() -> int:
     if allotted := os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE"):
         limits.append(int(allotted))
     return min(limits)
+
+
+def usable_memory() -> int:
+    """The least of the machine's memory, the cgroups' limits and SLURM's allotment."""
+    limits = [psutil.virtual_memory().total]
+    limits += [limit for name in _MEMORY_FILES for (limit,) in cgroup_limits("memory", name)]
+    allotted = {
+        "SLURM_MEM_PER_NODE": 1,
+        "SLURM_MEM_PER_CPU": usable_cores(),
+        "SLURM_MEM_PER_GPU": int(os.environ.get("SLURM_GPUS_ON_NODE") or 1),
+    }
+    for variable, times in allotted.items():
+        if mebibytes := int(os.environ.get(variable) or 0):
+            limits.append(mebibytes * times * 2**20)
+    return int(min(limits))

@@ -1,0 +1,24 @@
+"""The tasks that a study can name. Nothing here imports torch."""
+
+import pkgutil
+from dataclasses import dataclass
+
+from reca_search.keys import Section
+from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class TaskKind:
+    """The keys that a task takes under `data`, and its class as `module:Class`."""
+
+    data: type[Section]
+    target: str
+
+    def load(self) -> type[Task]:
+        task: type[Task] = pkgutil.resolve_name(self.target)
+        return task
+
+
+DEFAULT_TASK = "image_classification"
+TASKS = {DEFAULT_TASK: TaskKind(DataConfig, "reca_search.tasks.images.task:ImageClassification")}

@@ -1,0 +1,123 @@
+"""What every task must do. A task is tested by being registered, and by a sample of `data` here."""
+
+import math
+import pickle
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+
+from reca_search import InputError
+from reca_search.activations.registry import configure
+from reca_search.models.registry import configure_model
+from reca_search.store.folder import adapter
+from reca_search.tasks.registry import TASKS
+from reca_search.tasks.task import TaskSummary
+from reca_search.training.recipes import STANDARD
+from reca_search.training.records import RunConfig
+from reca_search.training.trainer import Trainer
+from tests.tasks.toy import TOY
+
+KINDS = {**TASKS, "toy": TOY}
+# A small `data` section, another that gives other data, and a model.
+SAMPLES = {
+    "image_classification": (
+        {"dataset": "digits", "per_class": 40},
+        {"dataset": "digits", "per_class": 30},
+        "small_cnn",
+    ),
+    "toy": ({}, {"rows": 50}, "small_cnn"),
+}
+
+
+def prepared(name, sample=0):
+    kind = KINDS[name]
+    return kind.load().prepare(kind.data.model_validate(SAMPLES[name][sample]), lambda _: None)
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def task(name):
+    return prepared(name)
+
+
+@pytest.fixture
+def config(name):
+    recipe = replace(STANDARD, epochs=6, batch_size=32, learning_rate=0.05, augment=False)
+    return RunConfig(configure("reca"), configure_model(SAMPLES[name][2]), recipe, seed=0)
+
+
+def inputs_of(batches):
+    return torch.cat([inputs.flatten(1) for inputs, _ in batches])
+
+
+def as_set(batches):
+    return {row.numpy().tobytes() for row in inputs_of(batches)}
+
+
+def test_its_summary_is_stored_whole_and_knows_its_data(name, task):
+    stored = adapter(TaskSummary).dump_json(task.summary)
+    assert adapter(TaskSummary).dump_json(adapter(TaskSummary).validate_json(stored)) == stored
+    assert prepared(name).summary == task.summary
+    assert prepared(name, sample=1).summary.fingerprint != task.summary.fingerprint
+    assert task.summary.guessing.keys() >= {metric.name for metric in task.summary.metrics}
+
+
+def test_its_parts_are_apart_and_have_the_stated_sizes(task):
+    parts = {part: task.batches(part, "cpu") for part in ("train", "validation", "test", "full")}
+    train, validation, test, full = (as_set(each.evaluation(32)) for each in parts.values())
+    sizes = task.summary.train_size, task.summary.validation_size, task.summary.test_size
+    assert (len(train), len(validation), len(test)) == sizes
+    assert (full, len(full | test)) == (train | validation, sum(sizes))
+    assert [len(each) for each in parts.values()] == [*sizes, len(full)]
+
+
+def test_an_epoch_depends_on_the_seed_and_its_number_alone(task):
+    batches = task.batches("train", "cpu")
+    epoch = [*batches.training(32, 1, 1, True)]
+    assert len(epoch) == batches.steps(32)
+    assert epoch[0][0].shape[1:] == task.blank_inputs(1).shape[1:]
+    assert inputs_of(epoch).equal(inputs_of(batches.training(32, 1, 1, True)))
+    for seed, number in ((1, 2), (2, 1)):
+        assert not inputs_of(epoch).equal(inputs_of(batches.training(32, seed, number, True)))
+
+
+def test_a_copy_works_on_another_machine(task, tmp_path):
+    copy = replace(
+        pickle.loads(pickle.dumps(task)), folder=shutil.copytree(task.folder, tmp_path / "a")
+    )
+    expected = inputs_of(task.batches("test", "cpu").evaluation(32))
+    hidden = task.folder.rename(tmp_path / "hidden")
+    try:
+        assert inputs_of(copy.batches("test", "cpu").evaluation(32)).equal(expected)
+    finally:
+        hidden.rename(task.folder)
+
+
+def test_it_refuses_outputs_of_another_shape(task):
+    with pytest.raises(InputError):
+        task.check_outputs(torch.zeros(2, 3, 5, 7), 2)
+
+
+def test_a_network_learns_it_and_resumes_exactly(task, config):
+    trainer, metric = Trainer(config, task, "cpu"), task.summary.metric
+    for _ in range(config.recipe.epochs - 1):
+        trainer.run_epoch()
+    resumed = Trainer(config, task, "cpu", trainer.checkpoint())
+    scores = trainer.run_epoch().score
+    assert resumed.run_epoch().score == scores
+    assert scores.keys() >= {"loss", *(each.name for each in task.summary.metrics)}
+    assert all(type(value) is float and math.isfinite(value) for value in scores.values())
+    gain = metric.sign * (scores[metric.name] - task.summary.guessing[metric.name])
+    assert gain > task.summary.luck
+
+
+def test_its_scores_do_not_depend_on_the_batch_size(task, config):
+    predict, batches = Trainer(config, task, "cpu").step.predict, task.batches("test", "cpu")
+    small, large = (task.evaluate(predict, batches.evaluation(size)) for size in (7, 64))
+    assert small == pytest.approx(large, rel=1e-4)
