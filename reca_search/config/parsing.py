@@ -9,16 +9,12 @@ from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from reca_search.errors import InputError
+from reca_search.keys import KeyPath
 from reca_search.settings import quoted, spelling
+from reca_search.user_code.sources import read_code, sources_of
 
 MAX_DEPTH = 16
 MAX_VALUES = 5_000
-
-Key = tuple[str | int, ...]
-
-
-class PlacedError(InputError):
-    """An error that already names its file, line and key."""
 
 
 def _refuse_oversized(text: bytes) -> None:
@@ -51,7 +47,7 @@ def _refuse_oversized(text: bytes) -> None:
             raise MarkedYAMLError(problem=limits, problem_mark=event.start_mark)
 
 
-def _lines(node: nodes.Node | None, key: Key = ()) -> Iterator[tuple[Key, int]]:
+def _lines(node: nodes.Node | None, key: KeyPath = ()) -> Iterator[tuple[KeyPath, int]]:
     if isinstance(node, nodes.SequenceNode):
         for index, item in enumerate(node.value):
             yield (*key, index), item.start_mark.line + 1
@@ -69,26 +65,34 @@ def _lines(node: nodes.Node | None, key: Key = ()) -> Iterator[tuple[Key, int]]:
                 for merged in value.value if isinstance(value, nodes.SequenceNode) else [value]:
                     yield from _lines(merged, key)
             else:
-                yield (*key, name.value), name.start_mark.line + 1
-                yield from _lines(value, (*key, name.value))
+                yield (*key, spelling(name.value)), name.start_mark.line + 1
+                yield from _lines(value, (*key, spelling(name.value)))
 
 
-def unshared(value: Any) -> Any:
-    """A copy in which no two keys share an alias's value, so that `--set` changes only one."""
+def plain_copy(value: Any) -> Any:
+    """A copy in YAML's own types. No two keys share a value, so that `--set` changes only one."""
     if isinstance(value, Mapping):
-        return {str(key): unshared(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [unshared(item) for item in value]
+        return {str(plain_copy(key)): plain_copy(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain_copy(item) for item in value]
+    if callable(value):  # a class or function, in a study that is given from Python
+        code = read_code(value)
+        return f"{sources_of(code).root}/{code}"
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        return value.tolist()
     return str(value) if isinstance(value, Path) else value
 
 
-def parse(text: bytes, source: str, numbered: bool) -> tuple[Any, dict[Key, int]]:
-    """The values and each key's line. An error names `source`, and if `numbered` the line."""
+def parse(text: bytes, source: str, numbered: bool) -> tuple[Any, dict[KeyPath, int]]:
+    """The values and each key's line, by its spelling.
+
+    An error names `source`, and if `numbered` the line.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             _refuse_oversized(text)
             lines = dict(_lines(YAML(typ="safe", pure=True).compose(text)))
-            return unshared(YAML(typ="safe", pure=True).load(text)), lines
+            return plain_copy(YAML(typ="safe", pure=True).load(text)), lines
     except MarkedYAMLError as error:
         where = f"{source}, line {error.problem_mark.line + 1}" if numbered else source
         problem = " ".join(filter(None, [error.context, error.problem])).split("\n")[0]
@@ -96,11 +100,11 @@ def parse(text: bytes, source: str, numbered: bool) -> tuple[Any, dict[Key, int]
             problem = "a tab is not allowed here; indent with spaces"
         elif error.context_mark and error.context_mark.line < error.problem_mark.line:
             problem += f" (begun on line {error.context_mark.line + 1})"
-        raise PlacedError(f"{where}: {problem}") from None
+        raise InputError(f"{where}: {problem}") from None
     except YAMLError as error:
         problem = str(error).split("\n")[0]
-        raise PlacedError(f"{source}: {problem}; save it as plain UTF-8 text") from None
+        raise InputError(f"{source}: {problem}; save it as plain UTF-8 text") from None
     except ValueError as error:  # such as a date with a thirteenth month
-        raise PlacedError(f"{source}: {error}") from None
+        raise InputError(f"{source}: {error}") from None
     except (LookupError, AssertionError, OverflowError):  # ruamel's, with no message to pass on
-        raise PlacedError(f"{source}: a !!tag, a \\U escape or the %YAML line is wrong") from None
+        raise InputError(f"{source}: a !!tag, a \\U escape or the %YAML line is wrong") from None

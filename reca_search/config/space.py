@@ -4,29 +4,41 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
-from reca_search import plugins
 from reca_search.activations.registry import ActivationConfig
-from reca_search.config.study import Domain, Entry, Range, Study, is_fixed
-from reca_search.models.registry import ModelConfig, model_label
+from reca_search.config.domains import Domain, default_in, is_fixed
+from reca_search.config.entries import Entry
+from reca_search.config.study import Study
+from reca_search.models.registry import ModelConfig
+from reca_search.models.swap.options import SwapOptions
 from reca_search.settings import Scalar
-from reca_search.store.records import Role
 from reca_search.training.recipes import find_recipe
 from reca_search.training.records import RunConfig
 
+Role = Literal["baseline", "candidate"]
 # Chooses a searched parameter's value, given its name, its domain and its default.
-Pick = Callable[[str, Domain, Scalar], Scalar]
+Pick = Callable[[str, Domain, Any], Scalar]
 
 
-def short_name(name: str) -> str:
-    """A registered name, or what follows the file in `file.py:name`."""
-    return plugins.split(name)[1] if plugins.is_reference(name) else name
+def default_value(name: str, domain: Domain, default: Any) -> Scalar:
+    """The `Pick` of the configuration with which a search starts."""
+    return default_in(domain, default)
 
 
-def parameters(config: RunConfig) -> dict[str, Scalar]:
-    """Everything in `config` that can be searched, under its parameter's name."""
-    family, model = short_name(config.activation.family), model_label(config.model.name)
+def find_model(study: Study, model: ModelConfig) -> Entry | None:
+    return next((entry for entry in study.model if entry.key == model.name), None)
+
+
+def swap_options(study: Study, model: Entry) -> SwapOptions:
+    stated = {name: value for name, value in study.swap if value is not None}
+    return SwapOptions() if isinstance(model.key, str) else SwapOptions(**stated)
+
+
+def parameters(study: Study, config: RunConfig, family: str) -> dict[str, Scalar]:
+    """Everything in `config` that can be searched, given the name of its family."""
+    entry = find_model(study, config.model)
+    model = entry.name if entry else str(config.model.name)
     shared = ("batch_size", "learning_rate", "weight_decay")
     return {
         "activation": family,
@@ -35,13 +47,6 @@ def parameters(config: RunConfig) -> dict[str, Scalar]:
         **{f"model.{model}.{name}": value for name, value in config.model.settings.items()},
         **{f"training.{name}": getattr(config.recipe, name) for name in shared},
     }
-
-
-def default_value(name: str, domain: Domain, default: Scalar) -> Scalar:
-    """The default where the domain has it, else the first choice or the nearer end of the range."""
-    if isinstance(domain, Range):
-        return min(max(default, domain.low), domain.high)
-    return default if default in domain else domain[0]
 
 
 def _size(domains: Mapping[str, Domain]) -> float:
@@ -66,44 +71,51 @@ class Contender:
     @cached_property
     def domains(self) -> dict[str, Domain]:
         """The domain of each of `parameters`, fixed ones too."""
-        family, models = short_name(self.entry.name), self.study.models
+        family, models = self.entry.name, self.study.model
         return {
             "activation": (family,),
             **{f"{family}.{name}": domain for name, domain in self.entry.domains.items()},
-            "model": tuple(model.label for model in models),
-            **{f"model.{m.label}.{name}": d for m in models for name, d in m.domains.items()},
+            "model": tuple(model.name for model in models),
+            **{f"model.{m.name}.{name}": d for m in models for name, d in m.domains.items()},
             **{f"training.{name}": d for name, d in self.study.training.domains.items()},
         }
 
     @cached_property
     def size(self) -> float:
         """How many configurations there are: infinity, with a continuous range."""
-        models = sum(_size(model.domains) for model in self.study.models)
+        models = sum(_size(model.domains) for model in self.study.model)
         return _size(self.entry.domains) * models * _size(self.study.training.domains)
 
-    def allows(self, config: RunConfig) -> bool:
-        given = parameters(config).items()
-        return all(value in self.domains.get(name, (value,)) for name, value in given)
+    def parameters(self, config: RunConfig) -> dict[str, Scalar]:
+        return parameters(self.study, config, self.entry.name)
 
-    def draw(self, pick: Pick) -> RunConfig:
+    def allows(self, config: RunConfig) -> bool:
+        return config.activation.family == self.entry.key and all(
+            value in self.domains.get(name, (value,))
+            for name, value in self.parameters(config).items()
+        )
+
+    def draw(self, pick: Pick = default_value) -> RunConfig:
         """The configuration that `pick` chooses. It is asked only about what applies."""
 
-        def value(name: str, default: Scalar) -> Any:
+        def value(name: str, default: Any) -> Any:
             domain = self.domains[name]
             return (default_value if is_fixed(domain) else pick)(name, domain, default)
 
         def settings(prefix: str, entry: Entry) -> dict[str, Scalar]:
             return {name: value(f"{prefix}.{name}", each) for name, each in entry.defaults.items()}
 
-        models, training = {model.label: model for model in self.study.models}, self.study.training
+        models, training = {model.name: model for model in self.study.model}, self.study.training
         model = models[value("model", next(iter(models)))]
-        recipe = find_recipe(training.recipe, model.name, training.optimizer)
+        recipe = find_recipe(training.recipe, model.key, training.optimizer)
         shared = {
             name: value(f"training.{name}", getattr(recipe, name)) for name in training.domains
         }
         return RunConfig(
-            ActivationConfig(self.entry.name, settings(short_name(self.entry.name), self.entry)),
-            ModelConfig(model.name, settings(f"model.{model.label}", model)),
+            ActivationConfig(self.entry.key, settings(self.entry.name, self.entry)),
+            ModelConfig(
+                model.key, settings(f"model.{model.name}", model), swap_options(self.study, model)
+            ),
             replace(recipe, epochs=training.epochs, precision=training.precision, **shared),
             self.study.search.seed,
         )

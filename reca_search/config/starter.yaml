@@ -27,7 +27,9 @@ space:                      # the families to search; your own is file.py:Class
   rrelu:                    # reflected ReLU. It widens each layer, so delete it for your own model
     width: matched          # as many effective parameters as with ReLU; or full
 
-baselines: [relu]           # the verdict is against the first
+# The verdict is against the first. By default that is relu, or for your own model `original`,
+# the model as it is.
+# baselines: [relu, gelu]
 
 search:
   trials: 16                # baselines included. Raise it and run again to extend the study

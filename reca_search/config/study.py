@@ -1,96 +1,174 @@
-"""A study as its file describes it, checked and with every default filled in."""
+"""Every key of a study file, with its meaning, its limits and its default.
 
+The reader, its messages, the JSON Schema and the resolved file all follow from these models. The
+keys under `data` belong to the task.
+"""
+
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal, get_args
 
-from reca_search.settings import Scalar
-from reca_search.tasks.images.data.records import DataConfig
+from pydantic import ValidationInfo
+
+from reca_search.activations.registry import FAMILIES, find_family
+from reca_search.config.domains import Domain, Range, searchable
+from reca_search.config.entries import Entry, entries
+from reca_search.errors import InputError
+from reca_search.keys import Key, Section, count, one_of, read_scalar, scalar, scalar_schema
+from reca_search.models.registry import ARCHITECTURES, find_architecture
+from reca_search.settings import Choice, Number, match, quoted
+from reca_search.tasks.registry import DEFAULT_TASK, TASKS
 from reca_search.training.recipes import Optimizer, Precision, RecipeName
+from reca_search.user_code.reference import CodeReference
+
+FORMAT = 2  # of study folders and exports
+
+_POSITIVE = Number(1, low=0, exclusive=True)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION = r"(\d+(?:\.\d+)?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) ?"
 
 
-@dataclass(frozen=True)
-class Range:
-    """Every number from `low` to `high`."""
+def _duration(meaning: str) -> Key:
+    def read(value: Any, _: ValidationInfo) -> Any:
+        text = str(value).lower().strip()
+        if not re.fullmatch(f"(?:{_DURATION})+", text):
+            raise InputError(f"{quoted(value)} is not allowed; expected a time with a unit: 90m")
+        parts = re.findall(r"([\d.]+) ?([smhd])", text)
+        return _POSITIVE.check(sum(float(amount) * _SECONDS[unit] for amount, unit in parts))
 
-    low: float
-    high: float
-    log: bool = False
-    integer: bool = False
-
-    def __contains__(self, value: object) -> bool:
-        return isinstance(value, int | float) and self.low <= value <= self.high
+    return Key(meaning, read, {"type": "string"}, lambda seconds: f"{seconds:f}s")
 
 
-# What a setting can be in a study. One choice fixes it.
-Domain = Range | tuple[Scalar, ...]
+def _count_or_auto(meaning: str, high: int) -> Key:
+    setting = Number(1, low=1, high=high, integer=True)
+    return Key(
+        meaning,
+        lambda value, _: None if str(value).lower() == "auto" else read_scalar(setting, value),
+        {"anyOf": [scalar_schema(setting), {"const": "auto"}]},
+    )
 
 
-def is_fixed(domain: Domain) -> bool:
-    return isinstance(domain, tuple) and len(domain) == 1
+def _module_names(meaning: str) -> Key:
+    def read(value: Any, _: ValidationInfo) -> tuple[str, ...]:
+        names = value if isinstance(value, list) else [value]
+        # YAML reads a Sequential's `1.10` as the number 1.1, so only whole numbers can be trusted.
+        if odd := [name for name in names if type(name) not in (str, int)]:
+            raise InputError(
+                f"{quoted(odd[0])} is not allowed; expected a module's name, in quotes"
+            )
+        return tuple(str(name).strip() for name in names)
+
+    return Key(meaning, read, {"type": ["string", "array"]}, list)
 
 
-@dataclass(frozen=True)
-class Entry:
-    """An activation family, a baseline or a model, with a domain for each of its settings."""
-
-    name: str  # a registered name, or `code/file.py:name` within the study folder
-    label: str
-    domains: Mapping[str, Domain]
-    defaults: Mapping[str, Scalar]
+def _read_name(value: Any, _: ValidationInfo) -> str:
+    text = str(value).strip()
+    if isinstance(value, list | dict) or not 0 < len(text) <= 200 or not text.isprintable():
+        raise InputError(f"{quoted(value)} is not allowed; expected a short line of text")
+    return text
 
 
-@dataclass(frozen=True)
-class Training:
+def _read_data(value: Any, info: ValidationInfo) -> Section:
+    kind = TASKS[info.data.get("task", DEFAULT_TASK)]
+    return kind.data.model_validate(value, context=info.context)
+
+
+class Swap(Section):
+    """Which activations of your own model are replaced."""
+
+    include: Annotated[tuple[str, ...] | None, _module_names("Only those in these modules")] = None
+    exclude: Annotated[tuple[str, ...] | None, _module_names("None in these modules")] = None
+    channel_dim: Annotated[int | None, count("The channels' axis, if not as traced", -8, 8)] = None
+
+
+class Training(Section):
     """The recipe, and the departures from it."""
 
-    recipe: RecipeName
-    epochs: int
-    precision: Precision
-    domains: Mapping[str, Domain]  # of any of batch_size, learning_rate and weight_decay
-    optimizer: Optimizer | None = None  # None is the recipe's
+    recipe: Annotated[RecipeName, one_of("How networks are trained", *get_args(RecipeName))] = (
+        "standard"
+    )
+    optimizer: Annotated[
+        Optimizer | None, one_of("In place of the recipe's", *get_args(Optimizer))
+    ] = None
+    epochs: Annotated[int, count("Of a whole run; by default the recipe's", 1, 100_000)] = None  # type: ignore[assignment]
+    batch_size: Annotated[
+        Domain | None, searchable("Examples in a step", Number(2, 2, 65_536, integer=True))
+    ] = None
+    learning_rate: Annotated[Domain | None, searchable("At the start", _POSITIVE)] = None
+    weight_decay: Annotated[
+        Domain | None, searchable("On all but the activations' parameters", Number(0, low=0))
+    ] = None
+    precision: Annotated[
+        Precision, one_of("Of the forward and backward pass", *get_args(Precision))
+    ] = "auto"
+
+    @property
+    def domains(self) -> dict[str, Domain]:
+        """The searchable keys that the study states. A model's recipe decides the others."""
+        return {name: value for name, value in self if isinstance(value, tuple | Range)}
 
 
-@dataclass(frozen=True)
-class Search:
-    trials: int
-    seed: int
-    grace_epochs: int
-    reduction: int
-    time_budget: float | None  # seconds
+class SearchSettings(Section):
+    """How many trials there are, and when weak ones stop."""
+
+    trials: Annotated[int, count("All trials, baselines included", 1, 100_000)] = 64
+    seed: Annotated[int, count("Of the sampler and of every search trial", 0, 2**31)] = 0
+    grace_epochs: Annotated[int, count("ASHA's first rung", 1, 100_000)] = None  # type: ignore[assignment]
+    reduction: Annotated[int, count("One trial in this many passes a rung", 2, 100)] = 3
+    time_budget: Annotated[float | None, _duration("No trial starts after it: 90m, 2h")] = None
 
 
-@dataclass(frozen=True)
-class Finals:
-    top: int
-    seeds: int
+class FinalsSettings(Section):
+    """Who is retrained for the verdict, and how often."""
+
+    top: Annotated[int, count("Finalists of each family", 1, 20)] = 1
+    seeds: Annotated[int, count("Fresh seeds for each finalist; 0 skips the finals", 0, 1000)] = 5
 
 
-@dataclass(frozen=True)
-class Resources:
-    device: Literal["auto", "cpu", "cuda"]
-    parallel: int | None  # None is auto
-    address: str | None
-    checkpoint_seconds: float
-    threads: int | None = None  # None is auto
+class Resources(Section):
+    """Where runs train. None is `auto`."""
+
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], one_of("Where trials train", "auto", "cpu", "cuda")
+    ] = "auto"
+    parallel: Annotated[int | None, _count_or_auto("Trials at once", 10_000)] = None
+    threads: Annotated[int | None, _count_or_auto("Cores for each trial", 1024)] = None
+    address: Annotated[str | None, scalar("host:port of a running Ray cluster", Choice(""))] = None
+    checkpoint_seconds: Annotated[
+        float, scalar("The most work that a kill may cost a trial", Number(0, low=0))
+    ] = 60
 
 
-@dataclass(frozen=True)
-class Study:
-    """Everything that a study file says."""
+Entries = tuple[Entry, ...]
+_EMPTY: Any = {}  # a section that is left out is read as an empty one
 
-    name: str
-    data: DataConfig
-    models: tuple[Entry, ...]
-    training: Training
-    space: tuple[Entry, ...]
-    baselines: tuple[Entry, ...]
-    search: Search
-    finals: Finals
-    resources: Resources
-    # The user's original of each `code/file.py`.
-    files: Mapping[str, Path] = field(default_factory=dict)
+
+class Study(Section):
+    """A reca-search study."""
+
+    format: Annotated[int, count("That of a study folder's own study.yaml", 1, FORMAT)] = FORMAT
+    name: Annotated[str, Key("By default the file's stem", _read_name, {"type": "string"})] = (
+        "study"
+    )
+    task: Annotated[
+        str,
+        Key("What is learned", lambda v, _: match(str(v), TASKS, "task"), {"enum": list(TASKS)}),
+    ] = DEFAULT_TASK
+    data: Annotated[
+        Any,
+        Key("", _read_data, {}, lambda data: data.model_dump(exclude_none=True)),
+    ] = _EMPTY
+    model: Annotated[Entries, entries("The network", find_architecture, ARCHITECTURES)] = ()
+    swap: Swap = _EMPTY
+    training: Training = _EMPTY
+    space: Annotated[Entries, entries("The families to search", find_family, FAMILIES)] = ()
+    baselines: Annotated[
+        Entries, entries("The first is the reference", find_family, FAMILIES, fixed=True)
+    ] = ()
+    search: SearchSettings = _EMPTY
+    finals: FinalsSettings = _EMPTY
+    resources: Resources = _EMPTY
 
     @property
     def rungs(self) -> tuple[int, ...]:
@@ -100,3 +178,16 @@ class Study:
             rungs.append(epoch)
             epoch *= self.search.reduction
         return tuple(rungs)
+
+    @property
+    def code(self) -> list[CodeReference]:
+        """The user's own models and activations."""
+        listed = (*self.model, *self.space, *self.baselines)
+        return [entry.key for entry in listed if isinstance(entry.key, CodeReference)]
+
+    def changed(self, section: str, **values: Any) -> "Study":
+        """A copy with other values, which are not checked, in one section."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
+
+
+StudySource = str | Path | Mapping[str, Any]  # a study file, or its keys and values

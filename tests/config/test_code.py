@@ -1,67 +1,94 @@
+"""A user's own code in a study file."""
+
+import importlib
+
 import pytest
 
-from reca_search import InputError, plugins
-from reca_search.config import code
+from reca_search import InputError
 from reca_search.config.reading import read_study
+from reca_search.config.space import contenders
+from reca_search.models.swap.options import SwapOptions
 
-MODEL = """
-import layers_beside
-def build(classes, clip=float("inf"), hidden=3):
-    return layers_beside.NAME
+CODE = """
+from torch import nn
+
+class Act(nn.Module):
+    def __init__(self, gain=GAIN): ...
+
+def swish(x):
+    return GAIN * x
+
+def whole(x, beta=1): ...
+
+def build(hidden, classes, clip=float("inf")): ...
 """
 
 
 @pytest.fixture
-def projects(tmp_path):
-    for name in "ab":
-        (tmp_path / name).mkdir()
-        (tmp_path / name / f"{name}.py").write_text(MODEL)
-        (tmp_path / name / "layers_beside.py").write_text(f"NAME = {name!r}")
-        (tmp_path / name / "s.yaml").write_text(
-            f"data: {{dataset: digits}}\nmodel: {name}.py:build"
-        )
-    return tmp_path
+def read(tmp_path):
+    for gain, name in enumerate(("v1.py", "v2.py", "a/m.py", "b/m.py")):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(CODE.replace("GAIN", f"{gain}.5"))
+
+    def read(text, model="small_cnn"):
+        (tmp_path / "s.yaml").write_text(f"data: {{dataset: digits}}\nmodel: {model}\n{text}")
+        return read_study(tmp_path / "s.yaml")
+
+    return read
 
 
-def test_each_study_in_one_process_gets_the_modules_beside_its_own_file(projects):
-    for name in "aba":
-        study = read_study(projects / name / "s.yaml")
-        assert plugins.load(f"{projects}/{name}/{name}.py:build")(10) == name
-        assert code.collect(study)["code/layers_beside.py"] == f"NAME = {name!r}".encode()
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("space: v1.py:Act", ["relu", "Act"]),
+        ("space: v2.py:Act\nbaselines: v1.py:Act", ["v1:Act", "v2:Act"]),
+        ("space: [a/m.py:Act, b/m.py:Act]", ["relu", "a/m:Act", "b/m:Act"]),
+        ("space: v1.py:swish\nbaselines: [swish]", ["swish", "v1:swish"]),
+    ],
+)
+def test_other_code_has_another_label_and_shares_no_trial(read, text, labels):
+    found = contenders(read(text))
+    assert [each.label for each in found] == labels
+    for contender in found:
+        assert [each for each in found if each.allows(contender.draw())] == [contender]
 
 
-def test_two_modules_of_one_name_in_one_study_are_refused(projects):
-    study = read_study(
-        projects / "a/s.yaml", {"model": [f"{projects}/{n}/{n}.py:build" for n in "ab"]}
-    )
-    with pytest.raises(InputError, match="same name"):
-        code.collect(study)
+def test_a_users_model_is_tested_against_itself_unless_the_study_says_otherwise(read):
+    model = "{v1.py:build: {hidden: 4}}"
+    assert [each.key for each in read("", model).baselines] == ["original"]
+    assert [each.key for each in read("baselines: [relu]", model).baselines] == ["relu"]
 
 
-def test_an_infinite_default_is_left_to_the_factory(projects):
-    assert read_study(projects / "a/s.yaml").models[0].defaults == {"hidden": 3}
+def test_a_required_argument_can_be_searched_and_an_infinite_default_is_left_alone(read):
+    (contender, _) = contenders(read("", "{v1.py:build: {hidden: {low: 4, high: 9}}}"))
+    assert (contender.draw().model.settings, contender.size) == ({"hidden": 4}, 6)
+    with pytest.raises(InputError, match=r"line 2: .*`hidden` has no default"):
+        read("", "v1.py:build")
 
 
-ACTIVATIONS = """
-def needs(beta): ...
-def of_x(x, beta=1.0): ...
-def whole(beta=1): ...
-"""
+def test_a_study_says_what_is_swapped_in_its_own_model(read):
+    study = read("swap: {exclude: [head, 3], channel_dim: -1}", "[{v1.py:build: {hidden: 4}}]")
+    assert contenders(study)[0].draw().model.swap == SwapOptions((), ("head", "3"), -1)
+
+
+def test_a_dict_may_hold_a_class_of_an_importable_file(read, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    study = {"data": {"dataset": "digits"}, "model": "small_cnn"}
+    live = read_study(study | {"space": {importlib.import_module("v2").Act: {"gain": 2}}})
+    assert live.space == read("space: {v2.py:Act: {gain: 2}}").space
+    with pytest.raises(InputError, match="Put it at the top level"):
+        read_study(study | {"space": [lambda x: x]})
 
 
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
-        ("space: {'own.py:needs': {beta: 2}}", "`beta` has no default. With one, such as beta=1.0"),
-        ("space: own.py:of_x", "goes in the `forward` of a torch.nn.Module"),
-        ("space: {'own.py:whole': {beta: 0.5}}", "whole number, as its default is 1, not 1.0"),
+        ("space: {'v1.py:whole': {beta: 0.5}}", "whole number, as its default is 1, not 1.0"),
         ("space: {Swish: {beta: 2}}", "of the built-in swish"),
-        ("space: own.py", "or your own as file.py:Class"),
+        ("space: v1.py", "or your own as file.py:Class"),
         ("space: ~nobody-here/own.py:needs", "there is no file"),
     ],
 )
-def test_a_natural_mistake_in_naming_ones_own_code_gets_advice(tmp_path, line, advice):
-    (tmp_path / "own.py").write_text(ACTIVATIONS)
-    (tmp_path / "s.yaml").write_text(f"data: {{dataset: digits}}\nmodel: small_cnn\n{line}")
+def test_a_natural_mistake_in_naming_ones_own_code_gets_advice(read, line, advice):
     with pytest.raises(InputError, match=advice):
-        read_study(tmp_path / "s.yaml")
+        read(line)

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
@@ -12,15 +11,23 @@ from ruamel.yaml import YAML
 
 from reca_search import InputError
 from reca_search.config.document import parse_assignment
+from reca_search.config.domains import Range
 from reca_search.config.reading import read_study
-from reca_search.config.resolved import resolved, to_yaml
-from reca_search.config.schema import SECTIONS, TOP_LEVEL
-from reca_search.config.space import contenders, default_value
-from reca_search.config.starter import json_schema, write_starter
-from reca_search.config.study import Range
-from reca_search.store.conflicts import conflicts
+from reca_search.config.space import contenders
+from reca_search.config.study import Study
+from reca_search.config.writing import json_schema, to_yaml, write_starter
+from reca_search.keys import Section
 from reca_search.store.folder import StudyFolder
+from reca_search.store.opening import open_folder
+from reca_search.tasks.images.config import DataConfig
+from reca_search.user_code.sources import sources_of
 
+SECTIONS = {"data": DataConfig} | {
+    name: field.annotation
+    for name, field in Study.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+}
+NESTED = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
 ROOT = Path(__file__).parents[2]
 SHIPPED = sorted((ROOT / "studies").rglob("*.yaml"))
 HEAD = "data:\n  dataset: digits\nmodel: small_cnn\n"
@@ -56,7 +63,7 @@ def test_only_the_data_set_and_the_model_are_required(read):
 )
 def test_another_optimizer_gets_a_learning_rate_that_suits_it(read, model, training, expected):
     study = read(HEAD + f"training: {training}", f"model={model}")
-    recipes = {each.draw(default_value).recipe for each in contenders(study)}
+    recipes = {each.draw().recipe for each in contenders(study)}
     assert [(recipe.optimizer, recipe.learning_rate) for recipe in recipes] == [expected]
 
 
@@ -89,7 +96,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
 
 def test_usual_spellings_of_names_are_accepted(read):
     study = read("data: {dataset: CIFAR-100}\nmodel: ResNet-32\nbaselines: [ReLU, SiLU]")
-    assert (study.data.dataset, study.models[0].name) == ("cifar100", "resnet32")
+    assert (study.data.dataset, study.model[0].name) == ("cifar100", "resnet32")
     assert [entry.name for entry in study.baselines] == ["relu", "swish"]
 
 
@@ -123,7 +130,10 @@ def test_usual_spellings_of_names_are_accepted(read):
         ("name: !!python/object/apply:os.getcwd []", 4, ["python/object"]),
         ("x-a: &a [*a]", 4, ["16 levels"]),
         ("x-a: " + "[" * 5000, 4, ["16 levels"]),
-        ("format: 2", 4, ["format", "up to 1"]),
+        ("format: 3", 4, ["format", "up to 2"]),
+        ("swap: {exclude: head}", 4, ["swap", "model of your own"]),
+        ("search:\n\xa0\xa0trials: 3", 5, ["no-break space"]),
+        ("search:\n  trials:\xa03", 4, ["Line 5 has a no-break space"]),
     ],
 )
 def test_a_mistake_gets_one_line_with_the_file_the_line_and_the_cause(read, tail, line, words):
@@ -205,12 +215,12 @@ def test_a_file_that_an_override_adds_with_a_setting_is_in_the_working_folder(
         (folder / "mine.py").write_text("def build(classes, hidden=3): ...")
     monkeypatch.chdir(tmp_path / "elsewhere")
     change = "model.mine.py:build.hidden=4"
-    assert read(HEAD, change).files == {"code/mine.py": tmp_path / "elsewhere/mine.py"}
+    assert sources_of(*read(HEAD, change).code).root == tmp_path / "elsewhere"
     listed = HEAD.replace("small_cnn", "mine.py:build")
-    assert read(listed, change).files == {"code/mine.py": tmp_path / "mine.py"}
+    assert sources_of(*read(listed, change).code).root == tmp_path
 
 
-@pytest.mark.parametrize("opened", [read_study, StudyFolder.open])
+@pytest.mark.parametrize("opened", [read_study, open_folder])
 def test_a_tilde_that_names_no_user_is_part_of_the_name(opened):
     with pytest.raises(InputError, match="~runs/mine"):
         opened("~runs/mine")
@@ -237,11 +247,10 @@ def test_a_mistake_is_found_without_importing_the_heavy_libraries(tmp_path):
 def test_a_shipped_study_fits_the_schema_and_survives_being_resolved(path, tmp_path):
     jsonschema.validate(YAML(typ="safe").load(path), json_schema())
     study = read_study(path)
-    for stored, original in study.files.items():
-        (tmp_path / stored).parent.mkdir(exist_ok=True)
-        (tmp_path / stored).write_bytes(original.read_bytes())
+    for code in study.code:
+        StudyFolder(tmp_path).write_code(code)
     (tmp_path / "study.yaml").write_text(to_yaml(study))
-    assert replace(read_study(tmp_path / "study.yaml"), files=study.files) == study
+    assert read_study(tmp_path / "study.yaml") == study
 
 
 def test_the_schema_refuses_what_the_reader_refuses():
@@ -262,29 +271,7 @@ def test_init_writes_a_valid_study_and_overwrites_nothing(tmp_path):
 def test_the_manual_lists_exactly_the_keys_of_the_schema():
     rows = (ROOT / "docs/study-file.md").read_text().split("## Keys")[1].split("\n## ")[0]
     documented = {line.split("`")[1] for line in rows.splitlines() if line.startswith("| `")}
-    nested = {f"{section}.{key}" for section, fields in SECTIONS.items() for key in fields}
-    assert documented == nested | (set(TOP_LEVEL) - set(SECTIONS))
-
-
-@pytest.mark.parametrize(
-    ("change", "refused"),
-    [
-        ("search.trials=99", []),
-        ("finals.seeds=9", []),
-        ("space.reca.beta={low: 0, high: 5}", []),
-        ("baselines=[relu, gelu]", []),
-        ("model=[small_cnn, resnet20]", []),
-        ("training.learning_rate={low: 0.01, high: 1}", []),
-        ("training.learning_rate=0.2", ["training.learning_rate: 0.1 -> 0.2"]),
-        ("training.optimizer=nesterov", []),
-        ("training.optimizer=sgd", ["training.optimizer: nesterov -> sgd"]),
-        ("model=resnet20", ["model: small_cnn -> resnet20"]),
-        ("model={small_cnn: {width: 2}}", ["model.small_cnn.width: 1.0 -> 2.0"]),
-        ("search.seed=1", ["search.seed: 0 -> 1"]),
-    ],
-)
-def test_a_stored_study_may_widen_but_not_change_what_its_trials_share(read, change, refused):
-    assert conflicts(resolved(read(CLEAN)), resolved(read(CLEAN, change)), True) == refused
+    assert documented == {*NESTED, *Study.model_fields.keys() - SECTIONS}
 
 
 VALUES = st.recursive(
@@ -295,9 +282,7 @@ VALUES = st.recursive(
     ),
     max_leaves=6,
 )
-KEYS = [*TOP_LEVEL, "space.reca", "space.reca.beta", "space.reca.frozen"] + [
-    f"{section}.{key}" for section, fields in SECTIONS.items() for key in fields
-]
+KEYS = [*Study.model_fields, "space.reca", "space.reca.beta", "space.reca.frozen", *NESTED]
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
@@ -318,15 +303,28 @@ def test_an_override_reaches_into_a_list_by_name_and_keeps_the_rest(read):
     text = "data: {dataset: digits}\nmodel: [{resnet: {}}, small_cnn]\nspace: [reca, rrelu, gelu]\n"
     changes = ("model.resnet.depth=14", "space.gelu=null", "baselines.prelu.granularity=neuron")
     study = read(text, *changes)
-    labels = [entry.label for entry in study.models + study.space + study.baselines]
+    labels = [entry.label for entry in study.model + study.space + study.baselines]
     assert labels == ["resnet", "small_cnn", "reca", "rrelu", "relu", "prelu (neuron)"]
-    assert study.models[0].domains["depth"] == (14,)
+    assert study.model[0].domains["depth"] == (14,)
     for wrong in ("space.rrleu=null", "baselines.0=swish", "serch.trials=null"):
         with pytest.raises(InputError, match=r"^--set "):
             read(text, wrong)
 
 
-def test_a_model_with_a_recipe_of_its_own_can_join_a_study(read):
-    text = "data: {dataset: digits}\nmodel: resnet20\ntraining: {recipe: paper, epochs: 9}"
-    wider = read(text, "model=[resnet20, densenet121]")
-    assert conflicts(resolved(read(text)), resolved(wider), True) == []
+def test_a_name_that_is_also_a_folder_must_say_which_it_means(read, tmp_path):
+    for name in ("Digits", "digits"):
+        (tmp_path / name).mkdir(exist_ok=True)
+        with pytest.raises(InputError, match=rf"line 2: .* \./{name} .* builtin:digits"):
+            read(HEAD.replace("digits", name))
+    assert read(HEAD.replace("digits", "./Digits")).data.dataset == str(tmp_path / "Digits")
+    assert read(HEAD.replace("digits", "builtin:digits")).data.dataset == "digits"
+
+
+def test_a_no_break_space_in_a_name_or_a_comment_is_kept(read):
+    assert read(HEAD + "# a\xa0remark\nx-title: my\xa0study\n") == read(HEAD)
+
+
+def test_a_dict_reads_like_its_file(read):
+    assert read_study(YAML(typ="safe").load(CLEAN)) == read(CLEAN)
+    with pytest.raises(InputError, match=r"^search\.trails: unknown key"):
+        read_study(YAML(typ="safe").load(CLEAN) | {"search": {"trails": 3}})
