@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 from reca_search.analysis.results import load
+from reca_search.store.optuna_view import OptunaView
 from tests.analysis import simulated
 
 STUDIES = 10_000
@@ -62,7 +63,9 @@ def importance() -> Table:
         with tempfile.TemporaryDirectory() as path:
             folder = simulated.write_study(Path(path), simulated.planted_study(seed))
             found["reca-search"].append(load(path).summary()["importance"])
-            study = optuna.load_study(study_name=None, storage=f"sqlite:///{folder.database}")
+            storage = optuna.storages.InMemoryStorage()
+            OptunaView(storage, folder.read_manifest(), folder.read_trials())
+            study = optuna.load_study(study_name=None, storage=storage)
             with warnings.catch_warnings(action="ignore"):
                 found["Optuna's default"].append(optuna.importance.get_param_importances(study))
     table = Table("", *found, title="20 pruned studies of 64 trials with planted effects")

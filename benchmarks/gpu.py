@@ -1,8 +1,4 @@
-"""Runs the GPU tests and the step benchmark: `python -m benchmarks.gpu`.
-
-It needs no Ray, Optuna or pydantic. The benchmark takes only torch, Numba and NumPy; the tests also
-take pytest, Pillow, platformdirs, safetensors and scikit-learn.
-"""
+"""Runs the GPU tests and the step benchmark: `python -m benchmarks.gpu`."""
 
 import subprocess
 import sys

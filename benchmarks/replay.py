@@ -21,9 +21,11 @@ import optuna
 from benchmarks.record_curves import CURVES
 from reca_search.cluster import startup
 from reca_search.config.reading import read_study
-from reca_search.config.space import searched
+from reca_search.config.space import Contender, default_value, searched
 from reca_search.config.study import Study
 from reca_search.search import asha, sampler
+from reca_search.tasks.images.scoring import TOP1
+from reca_search.training.records import History
 
 TASKS = ("fashion_mnist", "cifar10")  # defaults are chosen on the first, and reported on the second
 
@@ -98,8 +100,8 @@ def ours(
     pasha: bool = False,
 ) -> Steps:
     """The product's sampler and rung rule. Each option is a design that was weighed."""
-    study = replace(study, search=replace(study.search, seed=seed))
-    proposer, curves, epochs = sampler.Sampler(study), [], study.training.epochs
+    study = study.changed("search", seed=seed)
+    proposer, curves, epochs = sampler.Sampler(study, TOP1), [], study.training.epochs
     levels, top = [*(rungs or study.rungs), epochs], 1
     generator = np.random.default_rng(seed)
 
@@ -110,7 +112,7 @@ def ours(
         with (
             mock.patch.object(sampler, "RANDOM_TRIALS", random_trials),
             mock.patch.object(
-                sampler, "default_value", sampler.default_value if paper_first else at_random
+                Contender.draw, "__defaults__", (default_value if paper_first else at_random,)
             ),
         ):
             trial = proposer.propose(number)
@@ -120,7 +122,8 @@ def ours(
             curve = record.curve[:rung]
             # Under PASHA only a new leader at the top rung is trained on, to give an answer.
             reduction = 10**6 if pasha and rung >= levels[top] else study.search.reduction
-            if rung <= end and not asha.passes(curve, curves, reduction):
+            rivals = [(each[rung - 1], 0.0) for each in curves if len(each) >= rung]
+            if rung <= end and not asha.passes((curve[-1], 0.0), rivals, reduction):
                 end = rung
                 break
         curves.append(record.curve[:end])
@@ -128,7 +131,14 @@ def ours(
             top += _unstable(curves, levels[top - 1], levels[top])
         state = "COMPLETE" if end == epochs else "PRUNED"
         diverged = record.test is None and end == len(record.curve)
-        proposer.learn(replace(trial, state=state, curve=tuple(curves[-1]), diverged=diverged))
+        proposer.learn(
+            replace(
+                trial,
+                state=state,
+                history=History(scores={"top1": tuple(curves[-1])}),
+                diverged=diverged,
+            )
+        )
         yield end, record if end == epochs else None
 
 

@@ -64,7 +64,10 @@ def our_step(model: str, row: str, images: Tensor, labels: Tensor) -> Train:
     # Imported here, so that they add nothing to the peer's memory.
     from reca_search.activations.registry import configure
     from reca_search.models.registry import ModelConfig
-    from reca_search.tasks.images.data.records import DataConfig, Dataset
+    from reca_search.tasks.images.config import DataConfig
+    from reca_search.tasks.images.data.records import Dataset
+    from reca_search.tasks.images.scoring import summarize
+    from reca_search.tasks.images.task import ImageClassification
     from reca_search.training.cuda.graph import STEPS_WORTH_COMPILING, choose_step
     from reca_search.training.network import build_network
     from reca_search.training.recipes import STANDARD
@@ -74,8 +77,13 @@ def our_step(model: str, row: str, images: Tensor, labels: Tensor) -> Train:
     family, settings = OURS[row]
     config = RunConfig(configure(family, **settings), ModelConfig(model), STANDARD, seed=0)
     classes, shape = tuple(map(str, range(TASKS[model][0]))), tuple(images.shape[1:])
-    dataset = Dataset(DataConfig("noise"), Path(), "", classes, shape, (), (), False, 0, 0, 0)
-    step = Step(build_network(config, dataset), config, images.device)
+    dataset = Dataset(
+        DataConfig(dataset="digits"), Path(), "", classes, shape, (), (), False, 0, 0, 0
+    )
+    task = ImageClassification(
+        summarize("noise", "", (0, 0, 1), [1], vars(dataset)), Path(), (), dataset
+    )
+    step = Step(build_network(config, task), config, images.device)
     images = images.to(memory_format=torch.channels_last)
     train = choose_step(step, (images, labels), STEPS_WORTH_COMPILING) or step
     return lambda: train(images, labels, 0.0)

@@ -20,10 +20,10 @@ import psutil
 
 from reca_search.config.reading import read_study
 from reca_search.config.space import parameters
+from reca_search.config.study import Study
 from reca_search.store.folder import StudyFolder
 from reca_search.store.optuna_view import connect
 from reca_search.store.records import Run, Trial
-from reca_search.store.trials import read_trials
 from reca_search.tasks.images.data.prepare import prepare
 
 STUDIES = Path(__file__).parents[1] / "studies"
@@ -53,21 +53,24 @@ def _few_images(per_class: int) -> dict[str, Any]:
 def _final_runs(out: Path) -> list[Run]:
     folder = StudyFolder(out)
     return [
-        folder.final(finalist, seed).read()
+        folder.read_final(finalist, seed)
         for finals in folder.read_rounds()
         for seed in finals.seeds
         for finalist in finals.finalists
     ]
 
 
-def _described(runs: list[Trial] | list[Run]) -> list[dict[str, Any]]:
+def _described(study: Study, runs: list[Trial] | list[Run]) -> list[dict[str, Any]]:
     configs = [run.config for run in runs]
-    return [{**parameters(each), "seed": each.seed, "final": each.final} for each in configs]
+    return [
+        {**parameters(study, each, each.activation.family), "seed": each.seed, "final": each.final}
+        for each in configs
+    ]
 
 
 def _peer(overrides: dict[str, Any], out: Path, tuned: bool) -> tuple[float, dict[str, Any]]:
     """The peer, on the trials and finalists that our study in `out` chose."""
-    study, trials = read_study(FULL, overrides), read_trials(StudyFolder(out).database)
+    study, trials = read_study(FULL, overrides), StudyFolder(out).read_trials()
     dataset, recipe = prepare(study.data), trials[0].config.recipe
     job = {
         **{name: getattr(dataset, name) for name in ("shape", "mean", "std", "train_size")},
@@ -77,12 +80,12 @@ def _peer(overrides: dict[str, Any], out: Path, tuned: bool) -> tuple[float, dic
         "test_size": dataset.test_size,
         "folder": str(dataset.folder),
         "classes": len(dataset.classes),
-        "model": study.models[0].name,
+        "model": study.model[0].name,
         "device": StudyFolder(out).read_manifest().environments[0].device,
         "grace_epochs": study.search.grace_epochs,
         "reduction": study.search.reduction,
-        "trials": _described(trials),
-        "finals": _described(_final_runs(out)),
+        "trials": _described(study, trials),
+        "finals": _described(study, _final_runs(out)),
         "tuned": tuned,
         # As printed, ReCA's gradients soon turn NaN, and the peer would end early with no answer.
         "guarded": study.finals.seeds > 0,
@@ -116,11 +119,11 @@ def _compare(scratch: Path, studies: dict[str, dict[str, Any]], tuned: bool = Fa
         estimate = _timed(*PROGRAM, "check", FULL, *_sets(overrides))[1].split("about ")[-1].strip()
         ours, _ = _timed(*PROGRAM, "run", FULL, "--out", out, *_sets(overrides))
         theirs, found = _peer(overrides, out, tuned)
-        trials, finals = read_trials(StudyFolder(out).database), _final_runs(out)
+        trials, finals = StudyFolder(out).read_trials(), _final_runs(out)
         epochs = sum(len(t.curve) for t in trials) + sum(len(run.history) for run in finals)
         top1 = f"best {max(t.value or 0 for t in trials):.1%}, {found['best']:.1%}"
         if finals:
-            scores = [0 if run.diverged else run.history[-1].score.top1 for run in finals]
+            scores = [0 if run.diverged else run.value for run in finals]
             top1 = f"finals {fmean(scores):.1%}, {fmean(found['finals']):.1%}"
         print(
             f"| {name} | {ours:.0f} s | {theirs:.0f} s | {theirs / ours:.2f} "
@@ -157,9 +160,8 @@ def waits(scratch: Path) -> None:
     print(f"| The message for a bad study file | {time.perf_counter() - start:.2f} |")
 
     cold = os.environ | {"RECA_SEARCH_CACHE": str(scratch / "cache")}
-    decode = (
-        "import reca_search.tasks.images.data.prepare as p; p.prepare(p.DataConfig('cifar100'))"
-    )
+    decode = "import reca_search.tasks.images.data.prepare as p;"
+    decode += "p.prepare(p.DataConfig(dataset='cifar100'))"
     for name in ("Decoding CIFAR-100 for the first time", "Finding it in the cache"):
         print(f"| {name} | {_timed(sys.executable, '-c', decode, env=cold)[0]:.1f} |")
 
@@ -167,8 +169,8 @@ def waits(scratch: Path) -> None:
     estimate = re.findall(r"about (.*)", _timed(*PROGRAM, "check", quickstart)[1])[-1]
     began = time.time()
     seconds, _ = _timed(*PROGRAM, "run", quickstart, "--out", out)
-    first = StudyFolder(out).trial(0)
-    started = first.record.stat().st_mtime - sum(epoch.seconds for epoch in first.read().history)
+    first = StudyFolder(out).read_trials()[0]
+    started = first.ended - first.seconds
     print(f"| From `run` to the first epoch, at most | {started - began:.1f} |")
     print(f"| The quickstart (`check` said {estimate}) | {seconds:.0f} |", flush=True)
 

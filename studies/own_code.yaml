@@ -11,7 +11,7 @@ space:
     frequency: {low: 0.3, high: 3, log: true}
     granularity: [layer, channel]
   reca: {}
-baselines: [relu]
+baselines: [original]  # the model as it is
 search:
   trials: 10
   grace_epochs: 2

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from reca_search.config.reading import read_study
+from reca_search.search.preflight import most_bytes
+from reca_search.tasks.registry import TASKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,11 +39,8 @@ def test_a_pages_samples_run(page, tmp_path):
     for sample in samples(page, "yaml"):
         (tmp_path / "sample.yaml").write_text(sample)
         study = read_study(tmp_path / "sample.yaml")
-        if study.files:
-            from reca_search.search.preflight import most_bytes
-            from reca_search.tasks.images.data.prepare import prepare
-
-            assert most_bytes(study, prepare(study.data)) > 0
+        if study.code:
+            assert most_bytes(study, TASKS[study.task].load().prepare(study.data, print)) > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

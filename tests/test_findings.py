@@ -7,7 +7,6 @@ import pytest
 
 import reca_search
 from reca_search.config.reading import read_study
-from reca_search.config.resolved import resolved
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/findings.md").read_text().replace("−", "-")
@@ -23,8 +22,8 @@ STUDIES = {
 def rows(results):
     comparisons = {each.candidate: each for each in results.verdict}
     for standing in results.finals.standings:
-        top1, name = 100 * standing.top1, standing.finalist.name
-        loss = mean(run.history[-1].train_loss for run in standing.runs)
+        top1, name = 100 * standing.scores, standing.finalist.name
+        loss = mean(run.history.train_loss[-1] for run in standing.runs)
         row = f"| `{name}` | {top1.mean():.2f} | {top1.std(ddof=1):.2f} | {loss:.2f} |"
         if c := comparisons.get(name):
             gain, low, high = (f"{100 * each:+.2f}" for each in (c.difference, c.low, c.high))
@@ -44,7 +43,7 @@ def test_the_page_has_each_finalists_figures_under_its_study_file(folder):
 @pytest.mark.parametrize("folder", STUDIES)
 def test_a_stored_study_is_that_of_its_file(folder):
     stored, shipped = (
-        resolved(read_study(ROOT / path)) | {"resources": None}
+        read_study(ROOT / path).model_dump(exclude={"resources"})
         for path in (f"{folder}/study.yaml", STUDIES[folder])
     )
     assert stored == shipped

@@ -1,32 +1,33 @@
 """The finals as they stand in a study folder, and their ranking."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reca_search.analysis.ranking import cost_columns, describe
+from reca_search.analysis.ranking import COSTS, cost_columns, describe
 from reca_search.store.folder import StudyFolder
-from reca_search.store.records import DataSummary, Finalist, Run, Trial
+from reca_search.store.records import Finalist, Run, Trial
+from reca_search.tasks.task import TaskSummary
 from reca_search.training.records import Cost
 
-COLUMNS = [
-    *("finalist", "contender", "role", "trial", "test_top1", "test_top1_sd", "test_top5"),
-    *("seeds", "diverged_seeds", "parameters", "folded_parameters", "flops", "seconds_per_epoch"),
-    "settings",
-]
+Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Standing:
-    """A finalist's test scores, one for each seed."""
+    """A finalist's runs, and its test scores by each metric: one for each seed."""
 
     finalist: Finalist
     runs: tuple[Run, ...]
-    top1: NDArray[np.float64]
-    top5: NDArray[np.float64]
+    by_metric: Mapping[str, Array]
+
+    @property
+    def scores(self) -> Array:
+        """By the metric that decides."""
+        return self.by_metric[self.runs[0].metric.name]
 
     @property
     def cost(self) -> Cost | None:
@@ -45,6 +46,7 @@ def _settings(finalist: Finalist, trial: Trial) -> str:
 class Finals:
     """The latest round. Until all its runs have ended it has no standings."""
 
+    data: TaskSummary
     look: int = 0
     seeds: tuple[int, ...] = ()
     runs: int = 0
@@ -52,60 +54,69 @@ class Finals:
     standings: tuple[Standing, ...] = ()  # best first
 
     def table(self, trials: Sequence[Trial]) -> pd.DataFrame:
+        first, *others = (f"test_{metric.name}" for metric in self.data.metrics)
+        columns = ["finalist", "contender", "role", "trial", first, f"{first}_sd", *others]
         rows = [
             {
                 "finalist": each.finalist.name,
                 "contender": each.finalist.contender,
                 "role": each.finalist.role,
                 "trial": each.finalist.trial,
-                "test_top1": each.top1.mean(),
-                "test_top1_sd": pd.Series(each.top1).std(),
-                "test_top5": each.top5.mean(),
+                **{f"test_{name}": scores.mean() for name, scores in each.by_metric.items()},
+                f"{first}_sd": pd.Series(each.scores).std(),
                 "seeds": len(each.runs),
                 "diverged_seeds": sum(run.diverged for run in each.runs),
                 **cost_columns(each.cost),
                 # The median leaves out the epoch in which a worker compiles its step.
                 "seconds_per_epoch": pd.Series(
-                    [epoch.seconds for run in each.runs for epoch in run.history], dtype=float
+                    [seconds for run in each.runs for seconds in run.history.seconds], dtype=float
                 ).median(),
                 "settings": _settings(each.finalist, trials[each.finalist.trial]),
             }
             for each in self.standings
         ]
-        return pd.DataFrame(rows, columns=COLUMNS)
+        return pd.DataFrame(rows, columns=[*columns, "seeds", "diverged_seeds", *COSTS, "settings"])
 
     def scores(self) -> pd.DataFrame:
+        """Each finalist's test scores on each seed."""
         rows = [
-            (each.finalist.name, seed, top1, top5, run.diverged)
+            (each.finalist.name, seed, *scores, run.diverged)
             for each in self.standings
-            for seed, top1, top5, run in zip(
-                self.seeds, each.top1, each.top5, each.runs, strict=True
+            for seed, run, *scores in zip(
+                self.seeds, each.runs, *each.by_metric.values(), strict=True
             )
         ]
-        return pd.DataFrame(
-            rows, columns=["finalist", "seed", "test_top1", "test_top5", "diverged"]
-        )
+        names = [f"test_{metric.name}" for metric in self.data.metrics]
+        return pd.DataFrame(rows, columns=["finalist", "seed", *names, "diverged"])
 
 
-def _accuracies(run: Run, classes: int) -> tuple[float, float]:
-    score = None if run.diverged else run.history[-1].score
+def _standing(finalist: Finalist, runs: Sequence[Run], data: TaskSummary) -> Standing:
     # Dropping a diverged seed would flatter its finalist, so it scores what guessing does.
-    return (score.top1, score.top5) if score else (1 / classes, min(1.0, 5 / classes))
+    scores = [data.guessing if run.diverged else run.history.score() for run in runs]
+    by_metric = {
+        m.name: np.array([each.get(m.name, np.nan) for each in scores]) for m in data.metrics
+    }
+    return Standing(finalist, tuple(runs), by_metric)
 
 
-def read_finals(folder: StudyFolder, data: DataSummary) -> Finals:
+def read_finals(folder: StudyFolder, data: TaskSummary) -> Finals:
     """The latest round of the study's finals."""
     rounds = folder.read_rounds()
     if not rounds or not rounds[-1].seeds:
-        return Finals()
-    latest = rounds[-1]
-    missing = len(folder.missing(latest))
-    standings = []
-    for finalist in () if missing else latest.finalists:
-        runs = tuple(run for seed in latest.seeds if (run := folder.final(finalist, seed).read()))
-        top1, top5 = np.array([_accuracies(run, len(data.classes)) for run in runs]).T
-        standings.append(Standing(finalist, runs, top1, top5))
-    # A tie goes to the baseline; rounding keeps the order of a sum from breaking it.
-    standings.sort(key=lambda s: (-round(s.top1.mean(), 9), s.finalist.role != "baseline"))
-    total = len(latest.seeds) * len(latest.finalists)
-    return Finals(len(rounds), latest.seeds, total, missing, tuple(standings))
+        return Finals(data)
+    finalists, seeds = rounds[-1].finalists, rounds[-1].seeds
+    ended = [
+        [run for seed in seeds if (run := folder.read_final(each, seed))] for each in finalists
+    ]
+    total = len(seeds) * len(finalists)
+    if missing := total - sum(map(len, ended)):
+        return Finals(data, len(rounds), seeds, total, missing)
+    standings = sorted(
+        (_standing(finalist, runs, data) for finalist, runs in zip(finalists, ended, strict=True)),
+        # A tie goes to the baseline; rounding keeps the order of a sum from breaking it.
+        key=lambda s: (
+            -data.metric.sign * round(s.scores.mean(), 9),
+            s.finalist.role != "baseline",
+        ),
+    )
+    return Finals(data, len(rounds), seeds, total, 0, tuple(standings))

@@ -1,14 +1,13 @@
 """What the activations of each contender's best network learned."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
 
-from reca_search.analysis.networks import Network
+from reca_search.analysis.kept_runs import KeptRun
 from reca_search.errors import InputError
 from reca_search.training import learned
 from reca_search.training.learned import QUANTILES, LearnedParameter, LearnedSite
@@ -38,21 +37,17 @@ class Learned:
         }
 
 
-def _read(network: Network) -> Learned:
-    try:
-        return Learned(network.source, learned.read(network.run.learned))
-    except SafetensorError as error:
-        raise InputError(f"{network.run.learned} is damaged: {error}") from None
-
-
-def read_learned(networks: Iterable[Network]) -> dict[str, Learned]:
-    """For each contender, the first of its `networks` that was kept."""
+def read_learned(runs: Iterable[KeptRun]) -> dict[str, Learned]:
+    """For each contender, the first of its `runs` that has them."""
     found: dict[str, Learned] = {}
-    for network in networks:
-        if network.contender not in found:
-            # A running study removes the file as soon as a better trial ends.
-            with suppress(FileNotFoundError):
-                found[network.contender] = _read(network)
+    for run in runs:
+        try:
+            if run.contender not in found:
+                found[run.contender] = Learned(run.source, learned.read(run.folder.learned))
+        except FileNotFoundError:
+            continue  # a running study removes the file as soon as a better trial ends
+        except SafetensorError as error:
+            raise InputError(f"{run.folder.learned} is damaged: {error}") from None
     return found
 
 

@@ -1,4 +1,4 @@
-"""The search's trials as tables, ranked by validation top-1."""
+"""The search's trials as tables, ranked by their validation scores."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
@@ -8,6 +8,7 @@ import pandas as pd
 
 from reca_search.settings import Scalar, match
 from reca_search.store.records import Trial
+from reca_search.tasks.metric import Metric
 from reca_search.training.records import Cost
 
 COSTS = [*(field.name for field in fields(Cost)), "seconds_per_epoch"]
@@ -62,19 +63,19 @@ def trial_table(trials: Sequence[Trial]) -> pd.DataFrame:
     return table.astype({"value": float, "last_value": float, "seconds_per_epoch": float, **sizes})
 
 
-def ranked(table: pd.DataFrame) -> pd.DataFrame:
-    """The finished trials, best first. Of equals, the earlier comes first."""
-    finished = table[table["state"] == "COMPLETE"]
+def ranked(table: pd.DataFrame, trials: Sequence[Trial]) -> pd.DataFrame:
+    """The rows of the finished trials, best first."""
+    finished = [row for row, trial in enumerate(trials) if trial.state == "COMPLETE"]
     return (
-        finished.sort_values("value", ascending=False, kind="stable")
+        table.iloc[sorted(finished, key=lambda row: trials[row].standing, reverse=True)]
         .drop(columns=["state", "last_value", "epochs", "diverged", "reason"])
         .reset_index(drop=True)
     )
 
 
-def pareto_front(ranking: pd.DataFrame, cost: str) -> pd.DataFrame:
-    """The finished trials that no other matches on both accuracy and cost, cheapest first."""
+def pareto_front(ranking: pd.DataFrame, cost: str, metric: Metric) -> pd.DataFrame:
+    """The finished trials that no other matches on both score and cost, cheapest first."""
     cost = match(cost, COSTS, "cost")
     by_cost = ranking.dropna(subset=cost).sort_values(cost, kind="stable")
-    best_cheaper = by_cost["value"].cummax().shift(fill_value=-np.inf)
-    return by_cost[by_cost["value"] > best_cheaper].reset_index(drop=True)
+    merit = metric.sign * by_cost["value"]
+    return by_cost[merit > merit.cummax().shift(fill_value=-np.inf)].reset_index(drop=True)

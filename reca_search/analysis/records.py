@@ -10,7 +10,7 @@ Outcome = Literal["better", "worse", "unclear"]
 
 
 @dataclass(frozen=True, eq=False)
-class Entry(Mapping[str, Any]):
+class SummaryRecord(Mapping[str, Any]):
     """A record that also reads like its entry in `summary.json`: `best.value`, `best["value"]`."""
 
     def __getitem__(self, key: str) -> Any:
@@ -24,8 +24,8 @@ class Entry(Mapping[str, Any]):
 
 
 @dataclass(frozen=True, eq=False)
-class Best(Entry):
-    """The finished trial with the highest validation top-1."""
+class Best(SummaryRecord):
+    """The finished trial with the best validation score."""
 
     trial: int
     value: float
@@ -33,8 +33,8 @@ class Best(Entry):
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison(Entry):
-    """A finalist's test top-1 minus its reference's, as fractions.
+class Comparison(SummaryRecord):
+    """A finalist's mean test score less its reference's, whichever direction is better.
 
     `p` is under 0.05 exactly when the interval leaves out zero. Both allow for the number of
     finalists and for every holding of the finals.
@@ -50,3 +50,4 @@ class Comparison(Entry):
     seeds: int
     look: int
     seeds_to_settle: int | None  # for an unclear outcome that a feasible number would settle
+    baseline_trained: bool = True  # no finalist is `better` than a baseline that did not train

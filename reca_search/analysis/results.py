@@ -11,15 +11,16 @@ import pandas as pd
 
 from reca_search.analysis import ranking
 from reca_search.analysis.finals import Finals, read_finals
+from reca_search.analysis.kept_runs import KeptRun, kept_runs
 from reca_search.analysis.learned import Learned, learned_table, read_learned
-from reca_search.analysis.networks import Network, kept_networks
 from reca_search.analysis.records import Best
 from reca_search.analysis.stats import pruning
 from reca_search.errors import InputError
 from reca_search.settings import match
 from reca_search.store.folder import StudyFolder
+from reca_search.store.opening import open_folder
 from reca_search.store.records import Manifest, Trial
-from reca_search.store.trials import read_trials
+from reca_search.tasks.metric import Metric
 
 # SciPy, scikit-learn and matplotlib are imported on first use, which keeps `load` quick.
 if TYPE_CHECKING:
@@ -36,12 +37,16 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Results:
-    """A study as it stood when it was loaded. Accuracies are fractions in [0, 1]."""
+    """A study as it stood when it was loaded. A score in per cent is a fraction here."""
 
     folder: StudyFolder
     manifest: Manifest
     records: list[Trial]
     finals: Finals
+
+    @property
+    def metric(self) -> Metric:
+        return self.manifest.metric
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -58,7 +63,7 @@ class Results:
     @property
     def models(self) -> list[str]:
         """The architectures that were tried."""
-        return list(dict.fromkeys(trial.config.model.name for trial in self.records))
+        return list(dict.fromkeys(str(trial.config.model.name) for trial in self.records))
 
     @property
     def progress(self) -> str:
@@ -77,12 +82,12 @@ class Results:
 
     @property
     def best(self) -> Best | None:
-        """The best finished trial, if any. Its score is biased upwards; the verdict's is not."""
+        """The best finished trial, if any. Luck flatters its score, but not the verdict's."""
         return next((Best(t.number, t.curve[-1], dict(t.params)) for t in self.leaders), None)
 
     def ranking(self, family: str | None = None) -> pd.DataFrame:
         """The finished trials of the study or of one family, best first."""
-        table = ranking.ranked(self.trials)
+        table = ranking.ranked(self.trials, self.records)
         if family is None:
             return table
         own = table["contender"] == match(family, self.contenders, "family")
@@ -93,22 +98,19 @@ class Results:
         return self.ranking().drop_duplicates("contender", ignore_index=True)
 
     def pareto_front(self, cost: str = "flops") -> pd.DataFrame:
-        """The finished trials that no other matches on both accuracy and `cost`."""
-        return ranking.pareto_front(self.ranking(), cost)
+        """The finished trials that no other matches on both score and `cost`."""
+        return ranking.pareto_front(self.ranking(), cost, self.metric)
 
     def final_ranking(self) -> pd.DataFrame:
-        """The finalists by mean test top-1. Empty until every run of the finals has ended."""
+        """The finalists by mean test score. Empty until every run of the finals has ended."""
         return self.finals.table(self.records)
 
     @cached_property
     def verdict(self) -> "Verdict":
         """A list of comparisons of a finalist with its reference. It prints as sentences."""
-        from reca_search.analysis.verdict import caveats, gaps, reach_verdict
+        from reca_search.analysis.verdict import reach_verdict
 
-        verdict = reach_verdict(self.finals, self.manifest.data.test_size)
-        verdict.notes += gaps(self.finals, self.manifest.families, self.leaders)
-        verdict.notes += caveats(self.finals, self.manifest.data)
-        return verdict
+        return reach_verdict(self.finals, self.manifest.families, self.leaders)
 
     @cached_property
     def effects(self) -> "Importance":
@@ -126,14 +128,14 @@ class Results:
         return pruning.audit(self.records, self.manifest)
 
     @cached_property
-    def networks(self) -> list[Network]:
+    def kept_runs(self) -> list[KeptRun]:
         """The runs whose weights are kept, the winner first."""
-        return kept_networks(self.folder, self.finals, self.leaders)
+        return kept_runs(self.folder, self.finals, self.verdict, self.records, self.leaders)
 
     @cached_property
     def learned(self) -> dict[str, Learned]:
         """The activation sites of each contender's best network."""
-        return read_learned(self.networks)
+        return read_learned(self.kept_runs)
 
     def learned_parameters(self, by_layer: bool = True) -> pd.DataFrame:
         """The distribution of α, β, δ and any other family's parameters after training."""
@@ -177,13 +179,10 @@ class Results:
 
 def load(path: str | Path) -> Results:
     """Read a study from its folder, also while it runs."""
-    folder = StudyFolder.open(path)
-    try:
-        manifest = folder.read_manifest()
-    except FileNotFoundError as error:
-        raise InputError(f"{path} has no results yet: there is no {error.filename}") from None
+    folder = open_folder(path)
+    manifest = folder.read_manifest()
     # The finals are read first, so that the trial of every finalist is among the trials.
-    finals = read_finals(folder, manifest.data)
-    if finals.standings and not folder.database.exists():
-        raise InputError(f"{path} holds finals, but their optuna.db is gone")
-    return Results(folder, manifest, read_trials(folder.database), finals)
+    finals, trials = read_finals(folder, manifest.data), folder.read_trials()
+    if any(each.finalist.trial >= len(trials) for each in finals.standings):
+        raise InputError(f"{path} holds finals, but the records of their trials are gone")
+    return Results(folder, manifest, trials, finals)

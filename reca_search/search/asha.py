@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from reca_search.tasks.metric import Rank
+
 # A family's first trials are never stopped. The first is its default setting, and all give TPE
 # final scores that no early rung has selected, where a slow starter would have been lost.
 SPARED = 3
@@ -13,10 +15,9 @@ def passing(arrivals: int, reduction: int) -> int:
     return max(1, arrivals // reduction)
 
 
-def passes(curve: Sequence[float], rivals: Sequence[Sequence[float]], reduction: int) -> bool:
-    """Whether a trial that has just reached a rung goes on. A tie does."""
-    scores = [rival[len(curve) - 1] for rival in rivals if len(rival) >= len(curve)]
-    return sum(score > curve[-1] for score in scores) < passing(len(scores) + 1, reduction)
+def passes(rank: Rank, rivals: Sequence[Rank], reduction: int) -> bool:
+    """Whether a trial goes on from a rung, given its rivals' ranks there. An exact tie does."""
+    return sum(rival > rank for rival in rivals) < passing(len(rivals) + 1, reduction)
 
 
 def expected_epochs(trials: int, epochs: int, rungs: Sequence[int], reduction: int) -> float:

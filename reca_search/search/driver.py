@@ -1,32 +1,33 @@
 """Runs a whole study: the checks, the search, the finals and the report."""
 
 import platform
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import optuna
 from rich.console import Console
 
-from reca_search.cluster import resources, startup
+from reca_search.cluster import startup
 from reca_search.cluster.resources import ResourcePlan
-from reca_search.config import code
+from reca_search.config.reading import default_baselines
 from reca_search.config.space import searched
-from reca_search.config.study import Range, Study
+from reca_search.config.study import FORMAT, Study
 from reca_search.errors import StudyError
-from reca_search.search import forecast, preflight
+from reca_search.search import preflight
 from reca_search.search.progress import Progress
 from reca_search.search.sampler import Sampler
-from reca_search.search.scheduler import Scheduler
-from reca_search.search.trials import Search, carried_over
+from reca_search.search.scheduler import Listener, Scheduler
+from reca_search.search.trials import Search
 from reca_search.store import resume
 from reca_search.store.folder import StudyFolder
-from reca_search.store.optuna_view import Storage
-from reca_search.store.records import DataSummary, Environment, Manifest
-from reca_search.tasks.images.data.prepare import prepare
-from reca_search.tasks.images.data.records import Dataset
+from reca_search.store.opening import locked
+from reca_search.store.optuna_view import OptunaView, open_database
+from reca_search.store.records import Environment, Manifest
+from reca_search.tasks.registry import TASKS
+from reca_search.tasks.task import TaskSummary
 
 if TYPE_CHECKING:
     from reca_search.analysis.results import Results
@@ -34,113 +35,123 @@ if TYPE_CHECKING:
 _RECORDED = ("reca-search", "torch", "numba", "numpy", "optuna", "ray")
 
 
-@contextmanager
-def _quiet_optuna() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(level)
+def _manifest(
+    study: Study, data: TaskSummary, plan: ResourcePlan, source: Path | None, old: Manifest | None
+) -> Manifest:
+    """The study's manifest. What an `old` one resolved, such as an `auto` precision, holds."""
+    from reca_search.training.step import resolve_precision
 
-
-def _manifest(study: Study, dataset: Dataset, plan: ResourcePlan, folder: StudyFolder) -> Manifest:
     versions = {"python": platform.python_version()} | {name: version(name) for name in _RECORDED}
     here = Environment(plan.device, plan.parallel, plan.threads, versions)
-    earlier = folder.read_manifest().environments if folder.database.exists() else ()
-    described: dict[str, Any] = {
-        name: getattr(dataset, name) for name in DataSummary.__annotations__ if name != "name"
-    }
+    earlier = old.environments if old else ()
+    precision = study.training.precision
+    own_model = any(not isinstance(model.key, str) for model in study.model)
     return Manifest(
+        format=FORMAT,
         name=study.name,
-        data=DataSummary(name=Path(study.data.dataset).name, **described),
+        task=study.task,
+        data=data,
         recipe=study.training.recipe,
         epochs=study.training.epochs,
+        precision=resolve_precision(
+            old.precision if old and precision == "auto" else precision, plan.device
+        ),
         rungs=study.rungs,
         trials=study.search.trials,
         seed=study.search.seed,
         families=tuple(entry.label for entry in study.space),
         baselines=tuple(entry.label for entry in study.baselines),
-        log_scaled=tuple(
-            name
-            for name, domains in searched(study).items()
-            if any(isinstance(domain, Range) and domain.log for domain in domains)
-        ),
+        searched=searched(study),
         environments=earlier if here in earlier[-1:] else (*earlier, here),
+        source=str(source.resolve()) if source else None,
+        data_keys=study.data.model_dump(exclude_none=True),
+        defaults=old.defaults if old else {"baselines": default_baselines(own_model)},
     )
 
 
-def _work(scheduler: Scheduler, dataset: Dataset, files: Mapping[str, bytes]) -> None:
-    from reca_search.cluster.transfer import Supplies
-    from reca_search.cluster.tuner import work_through
-
-    work_through(scheduler, Supplies.offer(dataset, files))
+def _extended(folder: StudyFolder, overwrite: bool) -> Manifest | None:
+    """The manifest of the stored study that this run goes on with, if any."""
+    return folder.read_manifest() if folder.manifest.exists() and not overwrite else None
 
 
-def _train(study: Study, folder: StudyFolder, overwrite: bool, progress: Progress) -> Scheduler:
+@contextmanager
+def open_scheduler(
+    study: Study,
+    source: Path | None,
+    data: TaskSummary,
+    plan: ResourcePlan,
+    folder: StudyFolder,
+    overwrite: bool,
+    listener: Listener,
+) -> Iterator[Scheduler]:
+    """Begin the study in its folder, or take it up there, and yield the work that it has left."""
+    manifest = _manifest(study, data, plan, source, _extended(folder, overwrite))
+    study = study.changed("training", precision=manifest.precision)
+    trials = [] if overwrite else resume.stored_trials(folder, study, manifest)
+    sampler = Sampler(study, manifest.metric, trials)
+    preflight.require_a_trial_each(study, len(trials), sampler.untried())
+    folder = resume.begin(folder, study, manifest, trials, overwrite)
+    with open_database(folder.database) as storage:
+        search = Search(study, folder, OptunaView(storage, manifest, trials), sampler, trials)
+        yield Scheduler(search, folder, manifest.metric, plan, listener)
+
+
+def _train(
+    study: Study, source: Path | None, folder: StudyFolder, overwrite: bool, progress: Progress
+) -> Scheduler:
     with ExitStack() as stack:
+        stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
         nodes = stack.enter_context(preflight.nodes_for(study))
-        dataset = prepare(study.data, progress.note)
-        for note in dataset.notes:
-            progress.note(note)
-        trial_bytes = preflight.most_bytes(study, dataset)
-        plan = resources.plan(study.resources, nodes, trial_bytes, forecast.most_at_once(study))
-        files = code.collect(study)
-
-        stored = [] if overwrite else resume.stored_trials(folder, study, dataset, files)
-        trials = carried_over(study, stored)
-        sampler = Sampler(study, trials)
-        preflight.require_a_trial_each(study, len(trials), sampler.untried())
-        if overwrite:
-            resume.clear(folder)
-        resume.record(folder, study, _manifest(study, dataset, plan, folder), files)
-        storage = (
-            Storage(folder.database) if trials else Storage.create(folder.database, study.name)
+        old = _extended(folder, overwrite)
+        task = (
+            TASKS[study.task]
+            .load()
+            .prepare(study.data, progress.note, stored=old.data if old else None)
         )
-        stack.enter_context(closing(storage))
-        scheduler = Scheduler(
-            Search(study, folder, storage, sampler, trials), folder, plan, progress
+        progress.note("\n".join(task.description))
+        plan = preflight.plan_resources(study, nodes, preflight.most_bytes(study, task))
+        scheduler = stack.enter_context(
+            open_scheduler(study, source, task.summary, plan, folder, overwrite, progress)
         )
+        if scheduler.done:
+            return scheduler
+        search = scheduler.search
+        ended = len(search.trials) - len(search.unfinished)
+        resumed = f", resuming after {ended} trials" if search.trials else ""
+        progress.note(f"{study.name}: {plan}, in {search.study.training.precision}{resumed}")
+        with progress.showing():
+            if not study.resources.address:
+                stack.enter_context(startup.local(nodes[0], plan))
+            # Imported only now, while Ray's own processes start.
+            from reca_search.cluster.transfer import Supplies
+            from reca_search.cluster.tuner import work_through
 
-        if not scheduler.done:
-            resumed = f", resuming after {len(trials) - len(scheduler.search.unfinished)} trials"
-            progress.note(f"{study.name}: {plan}{resumed if trials else ''}")
-            with progress.showing():
-                if not study.resources.address:
-                    stack.enter_context(startup.local(nodes[0]))
-                _work(scheduler, dataset, files)
+            work_through(scheduler, Supplies.offer(task, study.code))
         return scheduler
 
 
-def _report(folder: StudyFolder, console: Console) -> "Results":
-    # Imported only now, so that the first epoch does not wait for matplotlib.
-    from reca_search.analysis.report.terminal import print_summary
-    from reca_search.analysis.report.writing import write_report
-    from reca_search.analysis.results import load
-
-    results = load(folder.path)
-    write_report(results)
-    print_summary(results, console)
-    return results
-
-
-def run_study(study: Study, out: Path | None, overwrite: bool, console: Console) -> "Results":
-    """Run, resume or extend `study`, and print what it found."""
+def run_study(
+    study: Study, source: Path | None, out: Path, overwrite: bool, console: Console
+) -> "Results":
+    """Run, resume or extend `study`, read from the file `source`, and print what it found."""
     progress = Progress(study, console)
     preflight.require_a_trial_each(study)  # before a folder is made or any data is read
     # Absolute, since workers read checkpoints from another working directory.
-    path = (out or resume.default_folder(study)).absolute()
-    with resume.locked(path) as folder, _quiet_optuna():
-        scheduler = _train(study, folder, overwrite, progress)
+    with locked(out.absolute()) as folder:
+        scheduler = _train(study, source, folder, overwrite, progress)
         trials = scheduler.search.trials
         if len(trials) < study.search.trials:
-            why = (
-                "The time budget is spent"
-                if scheduler.search.out_of_time
-                else "The space is used up"
-            )
+            spent = scheduler.search.out_of_time
+            why = "The time budget is spent" if spent else "The space is used up"
             progress.note(f"{why} after {len(trials)} of {study.search.trials} trials.")
-        results = _report(folder, console)
+        # Imported only now, so that the first epoch does not wait for matplotlib.
+        from reca_search.analysis.report.terminal import print_summary
+        from reca_search.analysis.report.writing import write_report
+        from reca_search.analysis.results import load
+
+        results = load(folder.path)
+        print_summary(results, console, write_report(results))
     if not any(trial.state == "COMPLETE" for trial in trials):
         raise StudyError(f"no trial finished; the last one ended with: {trials[-1].reason}")
     if scheduler.failed_finals:

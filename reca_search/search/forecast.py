@@ -7,31 +7,16 @@ from reca_search.search.asha import expected_epochs
 
 def search_epochs(study: Study) -> dict[str, float]:
     """The epochs that each contender is expected to train in the search."""
-    shares, epochs = allot(study), study.training.epochs
-    return {
-        each.label: expected_epochs(
-            shares[each.label],
-            epochs,
-            study.rungs if each.role == "candidate" else (),
-            study.search.reduction,
-        )
-        for each in contenders(study)
-    }
+    shares, epochs, reduction = allot(study), study.training.epochs, study.search.reduction
+    rungs = {c.label: study.rungs if c.role == "candidate" else () for c in contenders(study)}
+    return {name: expected_epochs(shares[name], epochs, rungs[name], reduction) for name in rungs}
 
 
 def final_runs(study: Study) -> dict[str, int]:
     """The runs that each contender has in the finals, if all finalists use one model."""
     shares = allot(study)
-    return {
-        each.label: study.finals.seeds
-        * (min(study.finals.top, shares[each.label]) if each.role == "candidate" else 1)
-        for each in contenders(study)
-    }
-
-
-def most_at_once(study: Study) -> int:
-    """The most runs that the study could keep busy."""
-    return max(sum(allot(study).values()), sum(final_runs(study).values()))
+    finalists = {entry.label: min(study.finals.top, shares[entry.label]) for entry in study.space}
+    return {name: study.finals.seeds * finalists.get(name, 1) for name in shares}
 
 
 def duration(seconds: float) -> str:

@@ -3,62 +3,62 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from typing import Any
 
-from reca_search.cluster import startup
-from reca_search.cluster.resources import Node, device_of, this_machine
-from reca_search.config.code import located
-from reca_search.config.space import Contender, contenders, default_value
-from reca_search.config.study import Domain, Range, Study
+from reca_search.cluster import resources, startup
+from reca_search.cluster.resources import Node, ResourcePlan
+from reca_search.config.domains import Domain, Range, default_in
+from reca_search.config.space import allot, contenders
+from reca_search.config.study import Study
 from reca_search.errors import InputError
-from reca_search.models.registry import model_label
+from reca_search.search import forecast
 from reca_search.settings import Scalar
-from reca_search.tasks.images.data.records import Dataset
-from reca_search.training.records import RunConfig
+from reca_search.tasks.task import Task
 
 _LARGEST = ("neuron", "full", "all")
 
 
-def _largest(model: str, name: str, domain: Domain, default: Scalar) -> Scalar:
+def _largest(model: str, name: str, domain: Domain, default: Any) -> Scalar:
+    """Picks the configuration on `model` that needs the most memory."""
     if name == "model":
         return model
     if name.startswith("model.") or name == "training.batch_size":
         if isinstance(domain, Range):
-            return int(domain.high) if domain.integer else domain.high
-        return max(domain)
-    return next((each for each in _LARGEST if each in domain), default_value(name, domain, default))
+            return domain.high
+        return max(domain, key=lambda value: (isinstance(value, str), value))
+    return next((each for each in _LARGEST if each in domain), default_in(domain, default))
 
 
-def largest_configs(contender: Contender) -> Iterator[RunConfig]:
-    """The contender's configuration that needs the most memory, on each model."""
-    study = contender.study
-    for model in study.models:
-        yield located(contender.draw(partial(_largest, model.label)), study.files.__getitem__)
-
-
-def most_bytes(study: Study, dataset: Dataset) -> int:
+def most_bytes(study: Study, task: Task) -> int:
     """The memory that the study's largest trial needs."""
     from reca_search.training.footprint import footprint
 
     most = 0
     for contender in contenders(study):
-        for config in largest_configs(contender):
+        for model in study.model:
             try:
-                most = max(most, footprint(config, dataset).bytes)
+                config = contender.draw(partial(_largest, model.name))
+                most = max(most, footprint(config, task).bytes)
             except InputError as error:
-                what = f"{model_label(config.model.name)} with {contender.label}"
-                images = "x".join(map(str, dataset.shape))
-                raise InputError(f"{what}, on images of {images}: {error}") from None
+                raise InputError(f"{model.label} with {contender.label}: {error}") from None
     return most
+
+
+def plan_resources(study: Study, nodes: list[Node], trial_bytes: int) -> ResourcePlan:
+    runs = max(sum(allot(study).values()), sum(forecast.final_runs(study).values()))
+    return resources.plan(study.resources, nodes, trial_bytes, runs)
 
 
 @contextmanager
 def nodes_for(study: Study) -> Iterator[list[Node]]:
     """The machines that the study would train on, if they have what it asks for."""
-    address = study.resources.address
+    wanted = study.resources
     with (
-        startup.attached(address) if address else nullcontext([this_machine(study.resources)])
+        startup.attached(wanted.address)
+        if wanted.address
+        else nullcontext([resources.this_machine(wanted)])
     ) as nodes:
-        device_of(study.resources, nodes)
+        resources.device_of(wanted, nodes)
         yield nodes
 
 

@@ -15,6 +15,7 @@ from reca_search.config.study import Study
 from reca_search.search import forecast
 from reca_search.search.scheduler import Scheduler
 from reca_search.store.records import Trial
+from reca_search.tasks.metric import Metric
 from reca_search.training.jobs import Job, Report
 
 REDRAW_SECONDS = 0.5
@@ -29,9 +30,8 @@ def _settings(trial: Trial) -> str:
     )
 
 
-def _top1(report: Report) -> str:
-    score = report.history[-1].score if report.history else None
-    return f"{score.top1:.2%}" if score else ""
+def _score(metric: Metric, report: Report) -> str:
+    return metric.text(report.history.score()[metric.name]) if report.history.scores else ""
 
 
 class Progress:
@@ -41,7 +41,7 @@ class Progress:
         self._study, self._console = study, console
         self._live: Live | None = None
         self._shown = time.monotonic()
-        self._epoch_seconds: dict[str, float] = {}  # the latest, by activation
+        self._epoch_seconds: dict[object, float] = {}  # the latest, by activation
         self._per_trial = sum(forecast.search_epochs(study).values()) / sum(allot(study).values())
         self._finals = sum(forecast.final_runs(study).values())
 
@@ -78,9 +78,11 @@ class Progress:
     def ended(self, scheduler: Scheduler, job: Job, report: Report) -> None:
         self._time(job, report)
         if report.outcome == "finished":
-            outcome = f"finished, {_top1(report)}" + (" on test" if job.trial is None else "")
+            outcome = f"finished, {_score(scheduler.metric, report)}" + (
+                " on test" if job.trial is None else ""
+            )
         elif report.outcome == "running":
-            outcome = f"pruned at epoch {len(report.history)}, {_top1(report)}"
+            outcome = f"pruned at epoch {len(report.history)}, {_score(scheduler.metric, report)}"
         else:
             outcome = (
                 report.message if report.outcome == "diverged" else f"failed: {report.message}"
@@ -94,7 +96,7 @@ class Progress:
 
     def _time(self, job: Job, report: Report) -> None:
         if report.history:
-            self._epoch_seconds[job.config.activation.family] = report.history[-1].seconds
+            self._epoch_seconds[job.config.activation.family] = report.history.seconds[-1]
 
     def _seconds_left(self, scheduler: Scheduler) -> float:
         search, epochs = scheduler.search, self._study.training.epochs
@@ -119,8 +121,9 @@ class Progress:
             ended = len(search.trials) - len(search.unfinished)
             parts = [f"trials {ended}/{len(search.trials) + search.to_start}"]
             if finished := [trial for trial in search.trials if trial.value is not None]:
-                best = max(finished, key=lambda trial: trial.curve[-1])
-                parts.append(f"best {best.value:.2%} (trial {best.number}, {best.contender})")
+                best = max(finished, key=lambda trial: trial.standing)
+                score = best.metric.text(best.curve[-1])
+                parts.append(f"best {score} (trial {best.number}, {best.contender})")
         if self._epoch_seconds:
             parts.append(f"about {forecast.duration(self._seconds_left(scheduler))} left")
         return ", ".join(parts)
@@ -130,14 +133,19 @@ class Progress:
         table = Table(
             Column("Running", min_width=24),
             Column("Epoch", justify="right", min_width=7),
-            Column("Top-1", justify="right", min_width=7),
+            Column(scheduler.metric.title, justify="right", min_width=7),
             "Settings",
             box=None,
         )
         for running in scheduler.running.values():
             job, report = running.job, running.report
             settings = "" if job.trial is None else _settings(trials[job.trial])
-            cells = (job.name, f"{len(report.history)}/{epochs}", _top1(report), settings)
+            cells = (
+                job.name,
+                f"{len(report.history)}/{epochs}",
+                _score(scheduler.metric, report),
+                settings,
+            )
             table.add_row(*map(Text, cells))
         lengths = Counter(len(trial.curve) for trial in trials)
         reached = [
@@ -146,4 +154,4 @@ class Progress:
         ]
         rungs = Text(f"Trials that reached {', '.join(reached)}")
         status = Text(self._status(scheduler), style="bold")
-        return Group(status, rungs, *[table] * bool(scheduler.running))
+        return Group(status, rungs, table) if scheduler.running else Group(status, rungs)

@@ -9,18 +9,16 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
-from reca_search.config.space import Contender, contenders, default_value, parameters, searched
-from reca_search.config.study import Domain, Range, Study, is_fixed
+from reca_search.config.domains import Domain, Range, is_fixed
+from reca_search.config.space import Contender, contenders, searched
+from reca_search.config.study import Study
 from reca_search.settings import Scalar
 from reca_search.store.optuna_view import distribution
 from reca_search.store.records import Trial
+from reca_search.tasks.metric import Metric
 from reca_search.training.records import RunConfig
 
 RANDOM_TRIALS = 10  # of each contender, before TPE has enough to go on
-
-
-def _identity(config: RunConfig) -> frozenset[tuple[str, Scalar]]:
-    return frozenset(parameters(config).items())
 
 
 def _suggest(trial: optuna.Trial, name: str, domain: Domain) -> Any:
@@ -44,7 +42,7 @@ class _Arm:
     """One contender's own view of the search, in which TPE sees no other contender."""
 
     contender: Contender
-    view: optuna.Study = field(default_factory=lambda: optuna.create_study(direction="maximize"))
+    view: optuna.Study
     trials: list[int] = field(default_factory=list)
     tried: set[frozenset[tuple[str, Scalar]]] = field(default_factory=set)
 
@@ -52,9 +50,14 @@ class _Arm:
         domains = self.contender.domains.items()
         self.distributions = {name: distribution([d]) for name, d in domains if not is_fixed(d)}
 
+    def identity(self, config: RunConfig) -> frozenset[tuple[str, Scalar]]:
+        return frozenset(self.contender.parameters(config).items())
+
     def open(self, config: RunConfig) -> optuna.Trial:
         """Enter a configuration as running, which makes TPE look elsewhere meanwhile."""
-        params = {k: v for k, v in parameters(config).items() if k in self.distributions}
+        params = {
+            k: v for k, v in self.contender.parameters(config).items() if k in self.distributions
+        }
         self.view.enqueue_trial(params)
         return self.view.ask({name: self.distributions[name] for name in params})
 
@@ -65,10 +68,13 @@ class Sampler:
     So the contender with the fewest trials goes next, until it has no new configuration left.
     """
 
-    def __init__(self, study: Study, history: Sequence[Trial] = ()) -> None:
-        self._seed = study.search.seed
+    def __init__(self, study: Study, metric: Metric, history: Sequence[Trial] = ()) -> None:
+        self._seed, self._metric = study.search.seed, metric
         self._searched = searched(study)
-        self._arms = {each.label: _Arm(each) for each in contenders(study)}
+        self._arms = {
+            each.label: _Arm(each, optuna.create_study(direction=metric.direction))
+            for each in contenders(study)
+        }
         self._running: dict[int, optuna.Trial] = {}
         for trial in history:
             self._enter(trial)
@@ -78,9 +84,9 @@ class Sampler:
     def _enter(self, trial: Trial) -> None:
         for label, arm in self._arms.items():
             own = label == trial.contender
-            # A baseline always gets a trial of its own, but a family repeats no one's.
+            # A baseline always gets its own trial. A family skips what anyone has trained.
             if (own or arm.contender.role == "candidate") and arm.contender.allows(trial.config):
-                arm.tried.add(_identity(trial.config))
+                arm.tried.add(arm.identity(trial.config))
                 if own:
                     arm.trials.append(trial.number)
                     self._running[trial.number] = arm.open(trial.config)
@@ -104,11 +110,18 @@ class Sampler:
         """Trial `number`. It depends only on the seed, the number and the trials so far."""
         arm = min(self._open_arms(), key=lambda each: len(each.trials))
         generator = random.Random(f"{self._seed}/{number}")
-        config = self._by_tpe(arm, generator) if arm.trials else arm.contender.draw(default_value)
-        while _identity(config) in arm.tried:
+        config = self._by_tpe(arm, generator) if arm.trials else arm.contender.draw()
+        while arm.identity(config) in arm.tried:
             config = arm.contender.draw(lambda _, domain, __: _at_random(generator, domain))
-        params = {k: v for k, v in parameters(config).items() if k in self._searched}
-        trial = Trial(number, arm.contender.label, arm.contender.role, params, config)
+        params = {k: v for k, v in arm.contender.parameters(config).items() if k in self._searched}
+        trial = Trial(
+            config=config,
+            metric=self._metric,
+            number=number,
+            contender=arm.contender.label,
+            role=arm.contender.role,
+            params=params,
+        )
         self._enter(trial)
         return trial
 

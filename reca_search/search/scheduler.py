@@ -1,21 +1,33 @@
 """Decides what the workers do next, and what follows from each of their reports."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol, TypeVar
 
-from reca_search import files
 from reca_search.cluster.resources import ResourcePlan
 from reca_search.errors import StudyError
 from reca_search.search import finals
 from reca_search.search.trials import Search
 from reca_search.store.folder import RunFolder, StudyFolder
-from reca_search.store.records import Round, Run
+from reca_search.store.records import Round, Run, State
+from reca_search.tasks.metric import Metric
 from reca_search.training.jobs import Job, Report
 
 RETRIES = 3  # after a worker's death, counted from the job's last checkpoint
 SAME_ERRORS = 3  # that stop the study
+# TPE learns from pruned trials and ignores failed ones, so a diverged run counts as pruned.
+_STATES: dict[str, State] = {
+    "finished": "COMPLETE",
+    "running": "PRUNED",
+    "diverged": "PRUNED",
+    "out of memory": "FAIL",
+    "error": "FAIL",
+}
+
+AnyRun = TypeVar("AnyRun", bound=Run)
 
 
 class Listener(Protocol):
@@ -29,31 +41,38 @@ class Listener(Protocol):
 
 
 @dataclass
-class Running:
+class ActiveJob:
     """A job that a worker has, with its latest report and the plan under which it began."""
 
     job: Job
     plan: ResourcePlan
-    report: Report
+    report: Report = field(default_factory=lambda: Report("running"))
+    started: float = field(default_factory=time.time)
 
 
 class Scheduler:
     """The work that a study has left: unfinished trials, then new ones, then the finals."""
 
     def __init__(
-        self, search: Search, folder: StudyFolder, plan: ResourcePlan, listener: Listener
+        self,
+        search: Search,
+        folder: StudyFolder,
+        metric: Metric,
+        plan: ResourcePlan,
+        listener: Listener,
     ) -> None:
-        self.search, self.plan = search, plan
+        self.search, self.metric, self.plan = search, metric, plan
         self.checkpoint_seconds = search.study.resources.checkpoint_seconds
         self._folder, self._listener = folder, listener
-        self.running: dict[RunFolder, Running] = {}
+        self.running: dict[Path, ActiveJob] = {}
         self.round: Round | None = None  # once the search is over
-        self.finals_left: dict[RunFolder, Job] = {}
-        self.failed_finals: dict[RunFolder, str] = {}
+        self.finals_left: dict[Path, Job] = {}
+        self.failed_finals: dict[Path, str] = {}
         self._finals_stale = True
         self._noted: set[str] = set()
-        self._deaths: Counter[RunFolder] = Counter()
-        self._errors: dict[str, Counter[str]] = defaultdict(Counter)  # by activation
+        self._deaths: Counter[Path] = Counter()
+        self._died: set[Path] = set()  # their last output is kept even if they recover
+        self._errors: dict[object, Counter[str]] = defaultdict(Counter)  # by activation
 
     def note(self, text: str) -> None:
         self._listener.note(text)
@@ -66,12 +85,12 @@ class Scheduler:
             return
         unsettled = {search.trials[number].contender for number in search.unfinished}
         settled = [trial for trial in search.trials if trial.contender not in unsettled]
-        models = {repr(trial.config.model) for trial in search.trials}
+        several_models = any(t.config.model != search.trials[0].config.model for t in search.trials)
         if not any(trial.state == "COMPLETE" for trial in settled) or (
-            unsettled and len(models) > 1
+            unsettled and several_models
         ):
             return
-        chosen = finals.choose(study, settled)
+        chosen = finals.choose(study, settled, self._folder.read_rounds())
         if not unsettled:
             self.round = chosen
             finals.hold(self._folder, chosen)
@@ -97,68 +116,98 @@ class Scheduler:
         if job is None and self.search.to_start:
             job = self.search.job(self.search.propose().number)
         if job:
-            self.running[job.folder] = Running(job, self.plan, Report("running", (), None, ""))
+            self.running[job.folder] = ActiveJob(job, self.plan)
         return job
 
     def goes_on(self, job: Job, report: Report) -> bool:
         """Take in a report, and say whether the job's worker is to train another epoch."""
-        running = self.running[job.folder]
-        running.report = Report(report.outcome, report.history, report.cost, report.worker)
+        active = self.running[job.folder]
+        active.report = Report(report.outcome, report.history, report.cost, report.worker)
         for note in set(report.notes) - self._noted:
             self._noted.add(note)
             self._listener.note(note)
-        if report.outcome == "running" and (
-            job.trial is None or not self.search.is_stopped(job.trial, report)
-        ):
+        if report.outcome == "running" and self._passes(job, report):
             if report.checkpoint:
-                files.write(job.folder.checkpoint, report.checkpoint)
+                self._folder.write(RunFolder(job.folder).checkpoint, report.checkpoint)
                 del self._deaths[job.folder]
             self._listener.advanced(self)
             return True
         del self.running[job.folder]
-        if report.outcome == "out of memory" and running.plan.per_card > 1:
+        if report.outcome == "out of memory" and active.plan.per_card > 1:
             # Several trials of one crowded card may fail together; that halves its share only once.
-            if running.plan == self.plan:
+            if active.plan == self.plan:
                 self.plan = self.plan.less_crowded()
                 self._listener.note(f"A GPU ran out of memory: now {self.plan}")
         else:
-            self._end(job, report)
+            self._end(active, report)
         return False
 
     def lost(self, job: Job, reason: str, output: str = "") -> None:
         """A job's worker died. The job waits for another, unless that has happened too often."""
-        last = self.running.pop(job.folder).report
+        active = self.running.pop(job.folder)
         self._deaths[job.folder] += 1
+        self._died.add(job.folder)
         if self._deaths[job.folder] <= RETRIES:
+            self._folder.write(RunFolder(job.folder).error, f"{reason}\n\n{output}")
             self._listener.note(f"{job.name}: {reason}; it goes on from its checkpoint")
         else:
             message = f"{reason}, {RETRIES + 1} times"
-            self._end(job, Report("error", last.history, last.cost, last.worker, message, output))
+            self._end(
+                active, replace(active.report, outcome="error", message=message, traceback=output)
+            )
 
-    def _end(self, job: Job, report: Report) -> None:
-        failed = report.outcome in ("error", "out of memory")
-        if failed:
-            files.write(job.folder.error, report.traceback or report.message)
-        else:
-            if report.weights and report.learned:
-                files.write(job.folder.weights, report.weights)
-                files.write(job.folder.learned, report.learned)
-            diverged = report.outcome == "diverged"
-            job.folder.write(Run(job.config, report.history, report.cost, diverged))
-            job.folder.error.unlink(missing_ok=True)
+    def _updated(self, run: AnyRun, report: Report) -> AnyRun:
+        # A resumed run repeats the epochs since its checkpoint.
+        history = max(report.history, run.history, key=len)
+        cost, worker = report.cost or run.cost, report.worker or run.worker
+        return replace(run, history=history, cost=cost, worker=worker, device=self.plan.device)
+
+    def _passes(self, job: Job, report: Report) -> bool:
+        """Store a trial's new epoch, unless ASHA stops it there."""
+        if job.trial is None:
+            return True
+        trial = self._updated(self.search.trials[job.trial], report)
+        if self.search.is_behind(trial, len(report.history)):
+            return False
+        self.search.store(trial, at_once=report.checkpoint is not None)
+        return True
+
+    def _ended(self, run: AnyRun, report: Report) -> AnyRun:
+        """A run that is still running at its end was stopped by ASHA."""
+        stopped = f"behind its family at epoch {len(report.history)}"
+        return replace(
+            self._updated(run, report),
+            state=_STATES[report.outcome],
+            reason=stopped if report.outcome == "running" else report.message,
+            diverged=report.outcome == "diverged",
+            ended=time.time(),
+        )
+
+    def _end(self, active: ActiveJob, report: Report) -> None:
+        job, files = active.job, RunFolder(active.job.folder)
+        for path, content in ((files.weights, report.weights), (files.learned, report.learned)):
+            if content:
+                self._folder.write(path, content)
+        if report.failed:
+            self._folder.write(files.error, report.traceback or report.message)
+        elif job.folder not in self._died and files.error in self._folder.ledger:
+            files.error.unlink(missing_ok=True)
         # A trial that an earlier run saw fail in this way must not stop every later one.
         known = job.trial is not None and self.search.trials[job.trial].reason == report.message
         if job.trial is not None:
-            self.search.end(job.trial, report)
+            self.search.store(self._ended(self.search.trials[job.trial], report), at_once=True)
             self._finals_stale = True
-        elif failed:
-            self.failed_finals[job.folder] = f"{job.name} failed: {report.message}"
         else:
-            job.folder.checkpoint.unlink(missing_ok=True)
-            self.finals_left.pop(job.folder, None)
+            run = Run(config=job.config, metric=self.metric, started=active.started)
+            self._folder.write_record(files.record, self._ended(run, report))
+            if report.failed:
+                self.failed_finals[job.folder] = f"{job.name} failed: {report.message}"
+            else:
+                files.checkpoint.unlink(missing_ok=True)
+                self.finals_left.pop(job.folder, None)
         self._listener.ended(self, job, report)
-        if not (failed and known):
-            self._watch_for_repeats(job, report.message if failed else None)
+        if not (report.failed and known):
+            self._watch_for_repeats(job, report.message if report.failed else None)
 
     def _watch_for_repeats(self, job: Job, error: str | None) -> None:
         """Contenders take turns, so a success clears only its own activation's errors."""
@@ -170,5 +219,5 @@ class Scheduler:
         if sum(each[error] for each in self._errors.values()) >= SAME_ERRORS:
             raise StudyError(
                 f"stopped after {SAME_ERRORS} runs failed in the same way: {error}\n"
-                f"See {job.folder.error}. The same command tries the failed runs again."
+                f"See {RunFolder(job.folder).error}. The same command tries the failed runs again."
             )

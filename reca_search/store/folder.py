@@ -1,37 +1,26 @@
 """The study folder: where each file lies, and how it is read and written."""
 
-import re
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from reca_search import files
+from reca_search.config.entries import code_folder
 from reca_search.errors import InputError
-from reca_search.settings import user_path
-from reca_search.store.records import Finalist, Manifest, Round, Run
-
-FORMAT = 1
-RUNS = Path("runs")  # where studies go unless told otherwise
+from reca_search.store.ledger import Ledger
+from reca_search.store.records import Finalist, Manifest, Round, Run, Trial
+from reca_search.user_code.reference import CodeReference
+from reca_search.user_code.sources import Sources, read_code, sources_of
 
 
 @cache
 def adapter(kind: Any) -> TypeAdapter[Any]:
     """Turns a record into JSON and back."""
     return TypeAdapter(kind)
-
-
-def _read(path: Path, kind: Any) -> Any:
-    try:
-        return adapter(kind).validate_json(path.read_bytes())
-    except ValidationError as error:
-        raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}") from None
-
-
-def _write(path: Path, kind: Any, record: Any) -> None:
-    files.write(path, adapter(kind).dump_json(record, indent=1))
 
 
 @dataclass(frozen=True)
@@ -42,7 +31,6 @@ class RunFolder:
 
     @property
     def record(self) -> Path:
-        """Written when the run ends."""
         return self.path / "run.json"
 
     @property
@@ -62,61 +50,18 @@ class RunFolder:
 
     @property
     def error(self) -> Path:
-        """The traceback of a run that failed."""
+        """The traceback or the last output of a run that failed."""
         return self.path / "error.txt"
 
-    def read(self) -> Run | None:
-        """The run, or None if it has not ended."""
-        return _read(self.record, Run) if self.record.exists() else None
 
-    def write(self, run: Run) -> None:
-        _write(self.record, Run, run)
-
-
-@dataclass(frozen=True)
 class StudyFolder:
     """All that a study stores. It holds no absolute path that reading it depends on."""
 
-    path: Path
-
-    @classmethod
-    def open(cls, path: str | Path) -> "StudyFolder":
-        """An existing study's folder, in a format that this version reads."""
-        folder = cls(user_path(path))
-        if not folder.study_file.is_file():
-            likely = cls(RUNS / folder.path.stem)
-            hint = f" (did you mean {likely.path}?)" if likely.study_file.is_file() else ""
-            raise InputError(f"{path} is not a study folder: it has no study.yaml{hint}")
-        stated = re.search(rb"^format: (\d+)", folder.study_file.read_bytes(), re.MULTILINE)
-        if stated is None:
-            raise InputError(f"{path} is not a study folder: its study.yaml states no format")
-        if int(stated[1]) > FORMAT:
-            raise InputError(
-                f"{path} has format {int(stated[1])}, from a newer reca-search; "
-                f"this one reads up to format {FORMAT}. Upgrade reca-search to open it"
-            )
-        return folder
-
-    @property
-    def study_file(self) -> Path:
-        return self.path / "study.yaml"
-
-    @property
-    def database(self) -> Path:
-        return self.path / "optuna.db"
-
-    @property
-    def summary(self) -> Path:
-        return self.path / "summary.json"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def code(self) -> Path:
-        """Copies of the user's own files, to which `file.py:name` in a trial's config points."""
-        return self.path / "code"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.study_file, self.manifest = path / "study.yaml", path / "manifest.json"
+        self.summary, self.report = path / "summary.json", path / "report.html"
+        self.database, self.rounds = path / "optuna.db", path / "finals" / "rounds.json"
 
     def trial(self, number: int) -> RunFolder:
         return RunFolder(self.path / "trials" / f"{number:04}")
@@ -124,25 +69,68 @@ class StudyFolder:
     def final(self, finalist: Finalist, seed: int) -> RunFolder:
         return RunFolder(self.path / "finals" / finalist.key / f"seed-{seed}")
 
-    def read_manifest(self) -> Manifest:
-        return _read(self.path / "manifest.json", Manifest)
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.path)
 
-    def write_manifest(self, manifest: Manifest) -> None:
-        _write(self.path / "manifest.json", Manifest, manifest)
+    def write(self, path: Path, content: str | bytes) -> None:
+        """Write one of the study's files, whole or not at all."""
+        self.ledger.add(path)
+        files.write(path, content)
+
+    def write_record(self, path: Path, record: Manifest | Run | list[Round]) -> None:
+        kind: Any = list[Round] if isinstance(record, list) else type(record)
+        self.write(path, adapter(kind).dump_json(record, indent=1))
+
+    def _read(self, path: Path, kind: Any) -> Any:
+        try:
+            return adapter(kind).validate_json(path.read_bytes())
+        except ValidationError as error:
+            raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}") from None
+
+    def read_manifest(self) -> Manifest:
+        if not self.manifest.exists():
+            raise InputError(f"{self.path} has no results yet: there is no {self.manifest}")
+        return self._read(self.manifest, Manifest)
+
+    def read_trials(self) -> list[Trial]:
+        """Every trial, by number, also while the study runs."""
+        folders = (path.parent.name for path in self.path.glob("trials/*/run.json"))
+        count = max((int(name) + 1 for name in folders if name.isdecimal()), default=0)
+        try:
+            return [self._read(self.trial(number).record, Trial) for number in range(count)]
+        except FileNotFoundError as error:
+            raise InputError(f"{error.filename} is gone, and the study needs it") from None
 
     def read_rounds(self) -> list[Round]:
         """Every round of finals, oldest first. Only the last can be unfinished."""
-        path = self.path / "finals" / "rounds.json"
-        return _read(path, list[Round]) if path.exists() else []
+        return self._read(self.rounds, list[Round]) if self.rounds.exists() else []
 
-    def write_rounds(self, rounds: list[Round]) -> None:
-        _write(self.path / "finals" / "rounds.json", list[Round], rounds)
+    def read_final(self, finalist: Finalist, seed: int) -> Run | None:
+        """The run, or None if it is still to be done."""
+        path = self.final(finalist, seed).record
+        run = self._read(path, Run) if path.exists() else None
+        return run if run and run.state != "FAIL" else None
 
     def missing(self, finals: Round) -> list[tuple[Finalist, int]]:
-        """The runs of a round that have not ended. Like ones adjoin, to reuse a GPU's graph."""
+        """The runs of a round that are still to do, each finalist's together to reuse its graph."""
         return [
             (finalist, seed)
             for finalist in finals.finalists
             for seed in finals.seeds
-            if not self.final(finalist, seed).record.exists()
+            if self.read_final(finalist, seed) is None
         ]
+
+    def write_code(self, code: CodeReference) -> None:
+        for name, content in sources_of(code).files.items():
+            self.write(self.path / code_folder(code) / name, content)
+
+    def read_code(self, code: CodeReference) -> Sources:
+        """The stored copy of a user's code, made known to this process but not run."""
+        with suppress(InputError):
+            if read_code(str(code), self._code_root(code)) == code:
+                return sources_of(code)
+        raise InputError(f"{self._code_root(code)} no longer holds {code} as it was trained")
+
+    def _code_root(self, code: CodeReference) -> Path:
+        return self.path / code_folder(code)

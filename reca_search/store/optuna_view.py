@@ -1,11 +1,14 @@
-"""Writes `optuna.db`, the one record of the search. Only the driver does."""
+"""Shows the search's run records as an Optuna study, through Optuna's public interface alone.
 
-import json
+Nothing is read back from it, so whenever it departs from the records it is simply made again.
+"""
+
 import sqlite3
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -17,27 +20,17 @@ from optuna.distributions import (
     CategoricalDistribution,
     FloatDistribution,
     IntDistribution,
-    distribution_to_json,
 )
-from optuna.trial import TrialState
+from optuna.storages import BaseStorage, RDBStorage
+from optuna.trial import FrozenTrial, TrialState
 
 from reca_search import files
-from reca_search.config.study import Domain, Range
-from reca_search.errors import StudyError
+from reca_search.config.domains import Domain, Range
+from reca_search.errors import InputError, StudyError
 from reca_search.signals import uninterrupted
-from reca_search.store.records import Trial
-from reca_search.store.trials import LOCK_WAIT_SECONDS, attributes
+from reca_search.store.records import Manifest, Trial
 
-METRIC = "validation top-1"
-# The dashboard has room for six user attributes. The others are stored as system attributes.
-SHOWN = {"contender", "role", "parameters", "flops", "seconds", "reason"}
-
-
-def connect(path: Path) -> optuna.storages.RDBStorage:
-    """Optuna's storage on a file, whatever characters its path has."""
-    url = sqlalchemy.URL.create("sqlite", database=str(path.absolute())).render_as_string()
-    waiting = {"connect_args": {"timeout": LOCK_WAIT_SECONDS}}
-    return optuna.storages.RDBStorage(url, engine_kwargs=waiting)
+LOCK_WAIT_SECONDS = 120
 
 
 def distribution(domains: Sequence[Domain], earlier: Sequence[Any] = ()) -> BaseDistribution:
@@ -47,153 +40,146 @@ def distribution(domains: Sequence[Domain], earlier: Sequence[Any] = ()) -> Base
     ends = [end for span in ranges for end in (span.low, span.high)]
     values: list[Any] = [*choices, *earlier, *ends]
     from_a_range = any(isinstance(value, float) and value not in choices for value in earlier)
-    if not ranges and not from_a_range:
+    if not (ranges or from_a_range) or any(isinstance(value, str) for value in values):
         return CategoricalDistribution(list(dict.fromkeys(values)))
     log = any(span.log for span in ranges) and min(values) > 0
-    if any(span.integer for span in ranges):
+    if any(span.integer for span in ranges) and all(value == int(value) for value in values):
         return IntDistribution(min(values), max(values), log=log)
     return FloatDistribution(min(values), max(values), log=log)
 
 
-def _values(trial: Trial) -> Sequence[float] | None:
-    """As Optuna does itself, give a pruned trial its last score."""
-    scored = trial.state in ("COMPLETE", "PRUNED") and not trial.diverged
-    return trial.curve[-1:] if scored and trial.curve else None
+class OptunaView:
+    """The study of the manifest's name in a storage. Any other study there is left alone."""
 
-
-class Storage:
-    """The Optuna study in a folder. `distributions` is that of each parameter, by name."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.distributions: dict[str, BaseDistribution] = {}
-        with _writing(self.path):
-            self._storage = connect(path)
-            self._study = self._storage.get_all_studies()[0]._study_id
-        self._keys: dict[int, int] = {}
-
-    @classmethod
-    def create(cls, path: Path, name: str) -> "Storage":
-        """A new, empty study. The file appears only once it is whole."""
-        with files.replacing(path) as scratch, _writing(path):
-            storage = connect(scratch)
-            study = optuna.create_study(storage=storage, study_name=name, direction="maximize")
-            with warnings.catch_warnings(action="ignore"):
-                study.set_metric_names([METRIC])
-            storage.remove_session()
-            storage.engine.dispose()
-        return cls(path)
-
-    def close(self) -> None:
-        self._storage.remove_session()
-        self._storage.engine.dispose()
-
-    def _key(self, number: int) -> int:
-        if number not in self._keys:
-            find = self._storage.get_trial_id_from_study_id_trial_number
-            self._keys[number] = find(self._study, number)
-        return self._keys[number]
-
-    def restate(
-        self, name: str, trials: Sequence[Trial], searched: Mapping[str, Sequence[Domain]]
-    ) -> None:
-        """Store the trials' parameters, labels and states anew, for a space that may have changed.
-
-        Optuna refuses a changed list of choices and never reopens a trial, so this is one SQL
-        transaction. Numbers, curves and the other attributes stay as they are.
-        """
+    def __init__(self, storage: BaseStorage, manifest: Manifest, trials: Sequence[Trial]) -> None:
+        self._storage = storage
         earlier: dict[str, list[Any]] = defaultdict(list)
-        for trial in trials:
-            for parameter, value in trial.params.items():
-                earlier[parameter].append(value)
-        self.distributions = {
-            parameter: distribution(searched.get(parameter, ()), earlier.get(parameter, ()))
-            for parameter in [*searched, *earlier]
+        for name, value in (item for trial in trials for item in trial.params.items()):
+            earlier[name].append(value)
+        self._distributions = {
+            name: distribution(manifest.searched.get(name, ()), earlier[name])
+            for name in {**manifest.searched, **earlier}
         }
-        written = {key: distribution_to_json(each) for key, each in self.distributions.items()}
-        with (
-            _writing(self.path),
-            closing(sqlite3.connect(self.path, timeout=LOCK_WAIT_SECONDS)) as connection,
-            connection,
-        ):
-            run = connection.execute
-            self._keys = dict(run("SELECT number, trial_id FROM trials"))
-            run("UPDATE studies SET study_name = ?", [name])
-            run("DELETE FROM trial_params")
-            for trial in trials:
-                key = self._keys[trial.number]
-                for parameter, value in trial.params.items():
-                    run(
-                        "INSERT INTO trial_params"
-                        " (trial_id, param_name, param_value, distribution_json)"
-                        " VALUES (?, ?, ?, ?)",
-                        [key, parameter, self._internal(parameter, value), written[parameter]],
-                    )
-                for attribute in ("contender", "role", "reason"):
-                    run(
-                        "UPDATE trial_user_attributes SET value_json = ?"
-                        " WHERE trial_id = ? AND key = ?",
-                        [json.dumps(getattr(trial, attribute)), key, attribute],
-                    )
-                ended = None if trial.state == "RUNNING" else str(datetime.now())
-                run(
-                    "UPDATE trials SET state = :state, datetime_complete = :ended"
-                    " WHERE trial_id = :key AND state != :state",
-                    {"state": trial.state, "ended": ended, "key": key},
+        with _writing(storage):
+            self._shown = self._open(manifest, trials)
+        for trial in trials:
+            self.show(trial)
+
+    def _open(self, manifest: Manifest, trials: Sequence[Trial]) -> list[FrozenTrial]:
+        """The stored trials, if they can be brought up to date; else none, in a new study."""
+        storage, name, metric = self._storage, manifest.name, manifest.metric
+        with suppress(KeyError):
+            self.study_id = storage.get_study_id_from_name(name)
+            shown = storage.get_all_trials(self.study_id, deepcopy=False)
+            if not all("contender" in trial.user_attrs for trial in shown[:1]):
+                raise InputError(
+                    f"optuna.db has a study of your own named {name}; give another name"
                 )
+            # Optuna can neither change a trial's parameters nor reopen one that has ended.
+            if 0 < len(shown) <= len(trials) and all(
+                (old.params, old.distributions) == (new.params, new.distributions)
+                and (old.state == TrialState.RUNNING or _outline(old) == _outline(new))
+                for old, new in zip(shown, map(self._frozen, trials), strict=False)
+            ):
+                return shown
+            storage.delete_study(self.study_id)
+        study = optuna.create_study(storage=storage, study_name=name, direction=metric.direction)
+        with warnings.catch_warnings(action="ignore"):
+            study.set_metric_names([f"validation {metric.label}"])
+        self.study_id = storage.get_study_id_from_name(name)
+        return []
 
-    def _internal(self, parameter: str, value: Any) -> float:
-        return self.distributions[parameter].to_internal_repr(value)
-
-    def add(self, trial: Trial) -> None:
-        """Store the next trial, in any state, in one transaction."""
-        stored = attributes(trial).items()
-        template = optuna.trial.create_trial(
+    def _frozen(self, trial: Trial) -> FrozenTrial:
+        # As Optuna does itself, give a pruned trial its last score.
+        scored = trial.state in ("COMPLETE", "PRUNED") and trial.curve and not trial.diverged
+        attributes = {"contender": trial.contender, "role": trial.role, "reason": trial.reason}
+        cost = (
+            {k: v for k, v in asdict(trial.cost).items() if "folded" not in k} if trial.cost else {}
+        )
+        seconds = {} if trial.state == "RUNNING" else {"seconds": round(trial.seconds, 3)}
+        frozen = optuna.trial.create_trial(
             state=TrialState[trial.state],
-            values=_values(trial),
+            value=trial.curve[-1] if scored else None,
             params=dict(trial.params),
-            distributions={name: self.distributions[name] for name in trial.params},
-            user_attrs={name: value for name, value in stored if name in SHOWN},
-            system_attrs={name: value for name, value in stored if name not in SHOWN},
+            distributions={name: self._distributions[name] for name in trial.params},
+            user_attrs=attributes | cost | seconds,  # the dashboard has room for these six
             intermediate_values=dict(enumerate(trial.curve, start=1)),
         )
-        template.datetime_start = template.datetime_start or datetime.now()
-        with _writing(self.path):
-            self._keys[trial.number] = self._storage.create_new_trial(self._study, template)
+        frozen.datetime_start = datetime.fromtimestamp(trial.started or 0)
+        if trial.state != "RUNNING":
+            frozen.datetime_complete = datetime.fromtimestamp(trial.ended or trial.started or 0)
+        return frozen
 
-    def report(self, number: int, epoch: int, top1: float) -> None:
-        with _writing(self.path):
-            self._storage.set_trial_intermediate_value(self._key(number), epoch, top1)
+    def show(self, trial: Trial) -> None:
+        """Add the next trial, or store what has changed in one that was running."""
+        storage, new = self._storage, self._frozen(trial)
+        with _writing(storage):
+            if trial.number == len(self._shown):
+                storage.create_new_trial(self.study_id, new)
+                self._shown.append(new)
+            elif (old := self._shown[trial.number]).state == TrialState.RUNNING:
+                key = storage.get_trial_id_from_study_id_trial_number(self.study_id, trial.number)
+                for step, value in sorted(
+                    new.intermediate_values.items() - old.intermediate_values.items()
+                ):
+                    storage.set_trial_intermediate_value(key, step, value)
+                for name, value in new.user_attrs.items():
+                    if old.user_attrs.get(name) != value:
+                        storage.set_trial_user_attr(key, name, value)
+                if trial.state != "RUNNING":
+                    storage.set_trial_state_values(key, new.state, new.values)
+                self._shown[trial.number] = new
 
-    def update(self, before: Trial, trial: Trial) -> None:
-        """Store the attributes that changed, and last the state, which seals the trial."""
-        stored = attributes(before)
-        with _writing(self.path):
-            key = self._key(trial.number)
-            for name, value in attributes(trial).items():
-                if name in stored and stored[name] == value:
-                    continue
-                if name in SHOWN:
-                    self._storage.set_trial_user_attr(key, name, value)
-                else:
-                    self._storage.set_trial_system_attr(key, name, value)
-            if trial.state != "RUNNING":
-                self._storage.set_trial_state_values(key, TrialState[trial.state], _values(trial))
 
-    @property
-    def seconds_searched(self) -> float:
-        """The search's wall time so far, over all its restarts."""
-        with uninterrupted():
-            return float(self._storage.get_study_user_attrs(self._study).get("seconds searched", 0))
+def _outline(trial: FrozenTrial) -> object:
+    labels = [trial.user_attrs.get(name) for name in ("contender", "role", "reason")]
+    return trial.state, trial.values, labels, trial.intermediate_values
 
-    @seconds_searched.setter
-    def seconds_searched(self, seconds: float) -> None:
-        with _writing(self.path):
-            self._storage.set_study_user_attr(self._study, "seconds searched", round(seconds, 1))
+
+def connect(path: Path) -> RDBStorage:
+    """Optuna's storage on a file, whatever characters its path has."""
+    url = sqlalchemy.URL.create("sqlite", database=str(path.absolute())).render_as_string()
+    return RDBStorage(url, engine_kwargs={"connect_args": {"timeout": LOCK_WAIT_SECONDS}})
+
+
+def _close(storage: RDBStorage) -> None:
+    storage.remove_session()
+    storage.engine.dispose()
+
+
+def _is_damaged(path: Path) -> bool:
+    with closing(sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS)) as connection:
+        try:
+            return connection.execute("PRAGMA quick_check").fetchone() != ("ok",)
+        except sqlite3.DatabaseError as error:
+            if isinstance(error, sqlite3.OperationalError):  # locked or unreadable, but sound
+                raise
+            return True
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def open_database(path: Path) -> Iterator[RDBStorage]:
+    """The driver's storage. A new file appears only once whole, and a damaged one is set aside."""
+    with _writing(path):
+        if path.exists() and _is_damaged(path):
+            path.replace(path.with_name(f"{path.name}.damaged"))
+        if not path.exists():
+            with files.replacing(path) as scratch:
+                _close(connect(scratch))
+        storage = connect(path)
+    try:
+        yield storage
+    finally:
+        _close(storage)
+
+
+def remove_study(path: Path, name: str) -> None:
+    with open_database(path) as storage, _writing(path), suppress(KeyError):
+        optuna.delete_study(study_name=name, storage=storage)
+
+
+@contextmanager
+def _writing(place: Path | BaseStorage) -> Iterator[None]:
     """Finish the block despite Ctrl-C, and reduce a failure deep in it to SQLite's own words."""
     try:
         # Ctrl-C within SQLAlchemy can leave the file locked, against this process's next run too.
@@ -207,4 +193,5 @@ def _writing(path: Path) -> Iterator[None]:
         cause: BaseException = error
         while not isinstance(cause, sqlite3.Error) and cause.__cause__:
             cause = cause.__cause__
-        raise StudyError(f"cannot write {path}: {cause}") from error
+        file = place.engine.url.database if isinstance(place, RDBStorage) else place
+        raise StudyError(f"cannot write {file}: {cause}") from error

@@ -1,35 +1,18 @@
-"""What a study folder holds."""
+"""What a study folder holds. Its run records are the one truth about every stage."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
+from reca_search.config.domains import Domain, Range
+from reca_search.config.space import Role
 from reca_search.settings import Scalar
-from reca_search.tasks.images.data.records import Dataset
-from reca_search.training.records import Cost, Epoch, RunConfig
+from reca_search.tasks.metric import Metric, Rank
+from reca_search.tasks.task import TaskSummary
+from reca_search.training.recipes import Precision
+from reca_search.training.records import Cost, History, RunConfig
 
-Role = Literal["baseline", "candidate"]
 State = Literal["RUNNING", "COMPLETE", "PRUNED", "FAIL"]
-
-
-@dataclass(frozen=True)
-class DataSummary:
-    """The data that a study ran on."""
-
-    name: str
-    fingerprint: str
-    classes: tuple[str, ...]
-    shape: tuple[int, int, int]
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    train_size: int
-    validation_size: int
-    test_size: int
-    mirror: bool = False
-
-    def describes(self, dataset: Dataset) -> bool:
-        """Whether `dataset` has the same images and splits, and is augmented in the same way."""
-        return (self.fingerprint, self.mirror) == (dataset.fingerprint, dataset.mirror)
 
 
 @dataclass(frozen=True)
@@ -42,61 +25,99 @@ class Environment:
     versions: Mapping[str, str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """What a reader must know about a study, without importing the user's own files."""
+    """What all the runs of a study share. Resuming compares against this and the run records."""
 
+    format: int
     name: str
-    data: DataSummary
+    task: str
+    data: TaskSummary
     recipe: str
     epochs: int
+    precision: Precision  # never `auto`
     rungs: tuple[int, ...]  # the epochs after which a trial can be pruned
     trials: int  # asked for
     seed: int
     families: tuple[str, ...]  # the searched contenders
     baselines: tuple[str, ...]  # the first is the reference
-    log_scaled: tuple[str, ...]  # the parameters that are searched on a log scale
-    environments: tuple[Environment, ...]
+    searched: Mapping[str, list[Domain]]  # each parameter that differs between trials
+    environments: tuple[Environment, ...] = ()
+    source: str | None = None  # the study file that last ran it
+    data_keys: Mapping[str, Any] = field(default_factory=dict)  # to say how other data differs
+    # What keys that the study file leaves out meant when the study began, and so still mean.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def metric(self) -> Metric:
+        return self.data.metric
+
+    @property
+    def log_scaled(self) -> list[str]:
+        return [
+            name
+            for name, domains in self.searched.items()
+            if any(isinstance(domain, Range) and domain.log for domain in domains)
+        ]
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One trial of the search, as Optuna's storage holds it."""
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One training run, of any stage."""
 
-    number: int
-    contender: str  # a searched family or a baseline: "reca", "prelu (neuron)"
-    role: Role
-    params: Mapping[str, Scalar]  # `activation`, and whatever else was searched
     config: RunConfig
+    metric: Metric
     state: State = "RUNNING"
-    curve: tuple[float, ...] = ()  # validation top-1 after each epoch
     reason: str = ""  # why it stopped early
-    diverged: bool = False  # a diverged trial is PRUNED
-    seconds: float = 0.0
+    diverged: bool = False  # a diverged run is PRUNED
     cost: Cost | None = None
+    device: str = ""
     worker: str = ""  # the node and the GPU on which it last ran
+    started: float | None = field(default=None, compare=False)  # in seconds since 1970, UTC
+    ended: float | None = field(default=None, compare=False)
+    history: History = field(default_factory=History)
+
+    @property
+    def curve(self) -> tuple[float, ...]:
+        """The metric after each scored epoch."""
+        return self.history.scores.get(self.metric.name, ())
 
     @property
     def value(self) -> float | None:
-        """The last validation top-1 of a trial that ran all its epochs."""
+        """The last score of a run that trained for all its epochs."""
         return self.curve[-1] if self.state == "COMPLETE" else None
 
+    @property
+    def seconds(self) -> float:
+        return sum(self.history.seconds)
 
-@dataclass(frozen=True)
-class Run:
-    """The readable file of one search trial or final run."""
+    def rank(self, index: int = -1) -> Rank:
+        """Higher is better. By default it is that of the last epoch."""
+        return self.metric.rank(self.history.score(index))
 
-    config: RunConfig
-    history: tuple[Epoch, ...]
-    cost: Cost | None
-    diverged: bool = False
+
+@dataclass(frozen=True, kw_only=True)
+class Trial(Run):
+    """A run of the search."""
+
+    number: int
+    contender: str  # the label of a searched family or a baseline: "reca", "prelu (neuron)"
+    role: Role
+    params: Mapping[str, Scalar]  # `activation`, and whatever else was searched
+    # How long the search had run, over all its restarts, when this record was written.
+    search_seconds: float = field(default=0.0, compare=False)
+
+    @property
+    def standing(self) -> tuple[Rank, int]:
+        """Orders finished trials from worst to best. Of equals, the earlier is the better."""
+        return self.rank(), -self.number
 
 
 @dataclass(frozen=True)
 class Finalist:
     """A configuration that the finals retrain: a family's best, or a baseline."""
 
-    key: str  # stands for the configuration, so that a later round finds its runs
+    key: str  # the folder of its runs, so that a later round finds them
     name: str  # unique in its round: "reca", "reca #2", "relu on resnet32"
     contender: str
     role: Role

@@ -1,138 +1,152 @@
-"""Takes a folder for a study: a new one, or one that holds the same study so far."""
+"""Begins a study in its folder, or takes up the trials that are stored there."""
 
-import ast
-import re
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from filelock import FileLock, Timeout
-
-from reca_search import files, plugins
-from reca_search.config.parsing import parse
-from reca_search.config.resolved import resolved, to_yaml
+from reca_search.config.space import Contender, contenders, parameters, searched
 from reca_search.config.study import Study
+from reca_search.config.writing import to_yaml
 from reca_search.errors import InputError
-from reca_search.store.conflicts import conflicts, departures
-from reca_search.store.folder import RUNS, StudyFolder
-from reca_search.store.records import Manifest, Trial
-from reca_search.store.trials import read_trials
-from reca_search.tasks.images.data.records import Dataset
+from reca_search.store.conflicts import conflicts, edited_version
+from reca_search.store.folder import StudyFolder
+from reca_search.store.format_1 import Format1Folder
+from reca_search.store.optuna_view import remove_study
+from reca_search.store.records import Finalist, Manifest, Round, Trial
+from reca_search.training.records import History
+from reca_search.user_code.reference import CodeReference
 
-_LOCK = ".lock"
 _WAY_FORWARD = "Give another --out or name to keep both, or --overwrite to delete the stored study"
 
 
-def default_folder(study: Study) -> Path:
-    """`runs/<name>`, whatever characters the name has."""
-    return RUNS / re.sub(r'[<>:"/\\|?*]|^\.', "_", study.name)
+def _mended(study: Study, trial: Trial) -> Trial:
+    """A trial that has not trained takes today's version of its code, which may be mended."""
+    activation, model = trial.config.activation, trial.config.model
+    family, name = edited_version(study, activation.family), edited_version(study, model.name)
+    trained = trial.state != "FAIL" and (trial.history or trial.diverged)
+    if trained or not (family or name):
+        return trial
+    activation = replace(activation, family=family or activation.family)
+    config = replace(
+        trial.config, activation=activation, model=replace(model, name=name or model.name)
+    )
+    return replace(trial, config=config, history=History())
 
 
-@contextmanager
-def locked(path: Path) -> Iterator[StudyFolder]:
-    """Be the only driver of the study in `path`, which must hold a study or nothing."""
-    folder, lock = StudyFolder(path), FileLock(path / _LOCK)
-    if path.is_file():
-        raise InputError(f"{path} is a file; give a folder for the study")
-    if folder.study_file.exists():
-        StudyFolder.open(path)
-    elif any(not entry.name.startswith(".") for entry in path.glob("*")):
-        raise InputError(f"{path} holds other files and no study; give a new or empty folder")
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        held = lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"another process is running the study in {path}") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {path}: {error.strerror}") from None
-    with held:
-        for leftover in path.rglob(f".*{files.PARTIAL}*"):
-            with suppress(FileNotFoundError):
-                leftover.unlink()
-        yield folder
-
-
-def clear(folder: StudyFolder) -> None:
-    """Delete the study's own files, and leave any that the user put beside them."""
-    # What depends on the database goes first, so that a kill here leaves no stale part behind.
-    for name in ("finals", "trials"):
-        if (folder.path / name).exists():
-            shutil.rmtree(folder.path / name)
-    for name in ("summary.json", "report.html", "optuna.db", "optuna.db-journal", "manifest.json"):
-        (folder.path / name).unlink(missing_ok=True)
-    for name in ("code", "tables", "figures"):
-        shutil.rmtree(folder.path / name, ignore_errors=True)
-
-
-def _changed_code(
-    folder: StudyFolder, study: Study, code: Mapping[str, bytes], trained: Sequence[Trial]
-) -> list[str]:
-    """The user's files that differ from those with which stored trials trained.
-
-    A file that only failed trials used may be mended.
-    """
-    names = {name for t in trained for name in (t.config.activation.family, t.config.model.name)}
-    used = {plugins.split(name)[0].as_posix() for name in names if plugins.is_reference(name)}
-    if used:
-        used |= code.keys() - study.files.keys()  # any of them may have imported these
-    return [
-        f"{name.removeprefix('code/')}: its code differs"
-        for name in sorted(used & code.keys())
-        if (stored := folder.path / name).exists()
-        and _meaning(stored.read_bytes()) != _meaning(code[name])
-    ]
-
-
-def _meaning(source: bytes) -> str | bytes:
-    """The code without its comments, layout and line ends."""
-    try:
-        return ast.dump(ast.parse(source))
-    except (SyntaxError, ValueError):
-        return source
-
-
-def _changed_study(folder: StudyFolder, study: Study, same_data: bool) -> list[str]:
-    new = resolved(study)
-    old, _ = parse(folder.study_file.read_bytes(), str(folder.study_file), numbered=True)
-    try:
-        return conflicts(old, new, same_data)
-    except (LookupError, TypeError, AttributeError):
+def _refuse_another_study(
+    folder: StudyFolder, old: Manifest, trials: Sequence[Trial], study: Study, new: Manifest
+) -> None:
+    """Two files with one name, as a/study.yaml and b/study.yaml, have one default folder."""
+    if new.source is not None and new.source in (old.source, str(folder.study_file.resolve())):
+        return
+    stored = [trial for trial in trials if trial.contender in (old.families or old.baselines)]
+    listed = [entry.key for entry in (study.space if old.families else study.baselines)]
+    if stored and not any(trial.config.activation.family in listed for trial in stored):
         raise InputError(
-            f"{folder.study_file} no longer has every key as reca-search wrote it, so it cannot "
-            "say what the stored trials share. Restore it, and change only its values"
-        ) from None
+            f"{folder.path} holds another study, of {', '.join(old.families or old.baselines)}"
+            f"{f', from {old.source}' if old.source else ''}\n{_WAY_FORWARD}. To add to it "
+            f"instead, keep one of its families in this study, or edit and run {folder.study_file}"
+        )
 
 
-def stored_trials(
-    folder: StudyFolder, study: Study, dataset: Dataset, code: Mapping[str, bytes]
-) -> list[Trial]:
-    """The trials on which `study` builds. Refuses a folder whose trials belong to another study."""
-    trials = read_trials(folder.database)
-    if not trials:
-        if (folder.path / "trials").exists() or (folder.path / "finals").exists():
-            raise InputError(
-                f"{folder.path} holds runs, but their optuna.db is gone\n{_WAY_FORWARD}"
+def _owner(trial: Trial, current: Sequence[Contender]) -> Contender | None:
+    """The contender to which a stored trial belongs now, if any has room for it."""
+    return max(
+        (each for each in current if each.allows(trial.config)),
+        key=lambda each: (each.role == trial.role == "baseline", each.label == trial.contender),
+        default=None,
+    )
+
+
+def carried_over(study: Study, stored: Sequence[Trial]) -> list[Trial]:
+    """Stored trials as `study`, which may have changed, names them.
+
+    Those within its space get another go if they failed. Those outside it train no further.
+    """
+    shown = set(searched(study))
+    current, trials = contenders(study), []
+    names = {each.entry.key: each.entry.name for each in current}
+    for trial in stored:
+        key, before = trial.config.activation.family, str(trial.params["activation"])
+        name = names.get(key, before)
+        if key not in names and name in names.values():
+            # Other code has taken its name.
+            name = (
+                f"{key} @{key.digest[:6]}" if isinstance(key, CodeReference) else f"built-in {key}"
             )
+            name = name.replace(".py:", ":")
+        kept = {n.replace(f"{before}.", f"{name}.", 1) for n in trial.params}
+        shown |= kept
+        trial = replace(
+            trial,
+            params=parameters(study, trial.config, name),
+            contender=trial.contender.replace(before, name, 1),
+        )
+        if owner := _owner(trial, current):
+            state = "RUNNING" if trial.state == "FAIL" else trial.state
+            trial = replace(trial, contender=owner.label, role=owner.role, state=state)
+        elif trial.state == "RUNNING":
+            trial = replace(trial, state="FAIL", reason="it left the space before it ended")
+        trials.append(trial)
+    return [replace(t, params={k: v for k, v in t.params.items() if k in shown}) for t in trials]
+
+
+def stored_trials(folder: StudyFolder, study: Study, manifest: Manifest) -> list[Trial]:
+    """The trials on which `study` builds. Refuses a folder whose trials belong to another study."""
+    trials = [_mended(study, trial) for trial in folder.read_trials()]
+    if not trials:
+        if folder.rounds.exists():
+            raise InputError(f"{folder.path} holds finals, but its trials are gone\n{_WAY_FORWARD}")
         return []
-    manifest = folder.read_manifest()
-    trained = [
-        trial for trial in trials if (trial.curve or trial.diverged) and trial.state != "FAIL"
-    ]
-    changes = _changed_study(folder, study, manifest.data.describes(dataset))
-    changes = changes or departures(manifest, trials[0], study)
-    changes += _changed_code(folder, study, code, trained)
-    if changes:
+    old = folder.read_manifest()
+    if changes := conflicts(folder, old, trials, study, manifest):
         listed = "".join(f"\n  {change}" for change in changes)
         raise InputError(f"{folder.path} holds a study that differs in{listed}\n{_WAY_FORWARD}")
-    return trials
+    _refuse_another_study(folder, old, trials, study, manifest)
+    return carried_over(study, trials)
 
 
-def record(
-    folder: StudyFolder, study: Study, manifest: Manifest, code: Mapping[str, bytes]
-) -> None:
-    """Write down what the study is, before any trial depends on it."""
-    files.write(folder.study_file, to_yaml(study))
-    folder.write_manifest(manifest)
-    for name, content in code.items():
-        files.write(folder.path / name, content)
+def begin(
+    folder: StudyFolder, study: Study, manifest: Manifest, trials: Sequence[Trial], overwrite: bool
+) -> StudyFolder:
+    """Write down what the study is, with the `trials` that it keeps, before any run needs that."""
+    old = None
+    with suppress(InputError):
+        old = folder.read_manifest()
+    if overwrite:
+        folder.ledger.delete_all()
+    elif isinstance(folder, Format1Folder):
+        folder.upgrade()
+    folder = StudyFolder(folder.path)
+    if old and old.name != manifest.name:
+        remove_study(folder.database, old.name)
+    if old and manifest.source == str(folder.study_file.resolve()):
+        manifest = replace(manifest, source=old.source)
+    folder.write_record(folder.manifest, manifest)
+    folder.write(folder.study_file, to_yaml(study))
+    for code in study.code:
+        folder.write_code(code)
+    for before, trial in zip(folder.read_trials(), trials, strict=True):
+        if trial.config != before.config:
+            folder.trial(trial.number).checkpoint.unlink(missing_ok=True)
+        if trial != before:
+            folder.write_record(folder.trial(trial.number).record, trial)
+    _relabel_finalists(folder, study, trials)
+    return folder
+
+
+def _relabel_finalists(folder: StudyFolder, study: Study, trials: Sequence[Trial]) -> None:
+    """Earlier finals must not go by a label that now means other code."""
+    current = [each.entry.key for each in contenders(study)]
+
+    def relabelled(finalist: Finalist) -> Finalist:
+        if finalist.config.activation.family in current:
+            return finalist
+        label = trials[finalist.trial].contender
+        name = finalist.name.replace(finalist.contender, label, 1)
+        return replace(finalist, contender=label, name=name)
+
+    before = folder.read_rounds()
+    rounds = [Round(tuple(map(relabelled, each.finalists)), each.seeds) for each in before]
+    if rounds != before:
+        folder.write_record(folder.rounds, rounds)

@@ -1,27 +1,32 @@
 """Studies with known effects, made without training. The benchmark uses them too."""
 
-import sqlite3
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
-from reca_search import files
 from reca_search.activations.registry import ActivationConfig
 from reca_search.analysis.stats.comparison import compare
-from reca_search.config.study import Range
+from reca_search.config.domains import Range
+from reca_search.config.study import FORMAT
 from reca_search.models.registry import ModelConfig
-from reca_search.store.folder import FORMAT, RunFolder, StudyFolder
-from reca_search.store.optuna_view import Storage
-from reca_search.store.records import DataSummary, Finalist, Manifest, Round, Run, Trial
+from reca_search.store.folder import RunFolder, StudyFolder
+from reca_search.store.records import Finalist, Manifest, Round, Run, Trial
+from reca_search.tasks.images.scoring import TOP1, summarize
+from reca_search.tasks.registry import DEFAULT_TASK
 from reca_search.training import learned
 from reca_search.training.recipes import STANDARD
-from reca_search.training.records import Cost, Epoch, RunConfig, Score
+from reca_search.training.records import Cost, Epoch, History, RunConfig
 
-DATA = DataSummary("shapes", "0", tuple("abcdefghij"), (1, 8, 8), (0.5,), (0.25,), 900, 100, 10_000)
+
+def data(classes="abcdefghij", test_counts=(1,) * 10):
+    details = {"classes": [*classes], "shape": [1, 8, 8], "mean": [0.5], "std": [0.25]}
+    return summarize("shapes", "0", (900, 100, 10_000), test_counts, details | {"mirror": False})
+
+
+DATA = data()
 COST = Cost(1000, 1000, 50_000)
 LOG_SCALED = ("reca.l2", "training.learning_rate")
 
@@ -33,11 +38,29 @@ def config(family="reca", seed=0, model="small_cnn"):
     return RunConfig(ActivationConfig(family), ModelConfig(model), STANDARD, seed)
 
 
+def history(curve: Sequence[float | None]):
+    def scores(top1):
+        return {"loss": 3 * (1 - top1), "top1": top1, "top5": top1**0.2, "balanced_accuracy": top1}
+
+    return History.of(
+        [
+            Epoch(number, 2 / number, 0.1, 2.0, None if top1 is None else scores(top1))
+            for number, top1 in enumerate(curve, 1)
+        ]
+    )
+
+
 def trial(number, contender, curve, state="COMPLETE", params=None, **fields):
-    role = "baseline" if contender in ("relu", "swish") else "candidate"
-    fields = {"cost": COST, "seconds": 2.0 * len(curve), "config": config(contender), **fields}
-    params = {"activation": contender, **(params or {})}
-    return Trial(number, contender, role, params, state=state, curve=tuple(curve), **fields)
+    return Trial(
+        number=number,
+        contender=contender,
+        role="baseline" if contender in ("relu", "swish") else "candidate",
+        params={"activation": contender, **(params or {})},
+        state=state,
+        metric=TOP1,
+        history=history(curve),
+        **{"cost": COST, "config": config(contender), **fields},
+    )
 
 
 def planted_study(seed, count=64, epochs=20, rungs=(2, 6)):
@@ -93,16 +116,9 @@ def sites(epochs=20, layers=3, shape=(4,)):
     ]
 
 
-def _keep(run: RunFolder, mark: float, learned_sites) -> None:
-    files.write(run.weights, safetensors.numpy.save({"mark": np.array([mark])}))
-    files.write(run.learned, learned.to_bytes(learned_sites))
-
-
-def _history(scores: Sequence[float | None]):
-    return tuple(
-        Epoch(number, 2 / number, 0.1, 2.0, top1 and Score(3 * (1 - top1), top1, top1**0.2))
-        for number, top1 in enumerate(scores, 1)
-    )
+def _keep(folder: StudyFolder, run: RunFolder, mark: float, learned_sites) -> None:
+    folder.write(run.weights, safetensors.numpy.save({"mark": np.array([mark])}))
+    folder.write(run.learned, learned.to_bytes(learned_sites))
 
 
 def write_study(
@@ -115,52 +131,34 @@ def write_study(
 ) -> StudyFolder:
     """A study folder, stored as a search stores it. A trial's weights hold its number."""
     folder = StudyFolder(path)
-    files.write(folder.study_file, f"format: {FORMAT}\n")
 
     def named(role):
         return tuple(dict.fromkeys(t.contender for t in trials if t.role == role))
 
     baselines, families = named("baseline") or ("relu",), named("candidate")
-    folder.write_manifest(
-        Manifest(
-            name,
-            DATA,
-            "standard",
-            epochs,
-            rungs,
-            len(trials),
-            0,
-            families,
-            baselines,
-            LOG_SCALED,
-            (),
-        )
+    manifest = Manifest(
+        format=FORMAT,
+        name=name,
+        task=DEFAULT_TASK,
+        data=DATA,
+        recipe="standard",
+        epochs=epochs,
+        precision="float32",
+        rungs=rungs,
+        trials=len(trials),
+        seed=0,
+        families=families,
+        baselines=baselines,
+        searched={"reca.l2": [Range(1e-9, 1e-3, True)], LOG_SCALED[1]: [Range(0.01, 0.1, True)]},
     )
-    storage = Storage.create(folder.database, name)
-    domains = {}
-    for parameter in dict.fromkeys(key for t in trials for key in t.params):
-        values = [t.params[parameter] for t in trials if parameter in t.params]
-        ranged = isinstance(values[0], float)
-        log = parameter in LOG_SCALED
-        domains[parameter] = [Range(min(values), max(values), log) if ranged else tuple(values)]
-    storage.restate(name, [], domains)
+    folder.write_record(folder.manifest, manifest)
     for each in trials:
-        storage.add(replace(each, curve=each.curve[-1:]))
-    storage.close()
-    # Optuna stores a curve one query at a time, which would take minutes for a large study.
-    with closing(sqlite3.connect(folder.database)) as connection, connection:
-        connection.executemany(
-            "REPLACE INTO trial_intermediate_values"
-            " (trial_id, step, intermediate_value, intermediate_value_type)"
-            " SELECT trial_id, ?, ?, 'FINITE' FROM trials WHERE number = ?",
-            [(*point, t.number) for t in trials for point in enumerate(t.curve, 1)],
-        )
+        folder.write_record(folder.trial(each.number).record, each)
     for contender in (*baselines, *families):
         finished = [t for t in trials if t.contender == contender and t.state == "COMPLETE"]
         if best := max(finished, key=lambda t: t.value, default=None):
-            run = folder.trial(best.number)
-            run.write(Run(best.config, _history(best.curve), best.cost))
-            _keep(run, best.number, learned_sites() if contender == "reca" else [])
+            kept = learned_sites() if contender == "reca" else []
+            _keep(folder, folder.trial(best.number), best.number, kept)
     return folder
 
 
@@ -190,14 +188,21 @@ def write_finals(
         for index, name in enumerate(scores)
     )
     finals = Round(finalists, tuple(range(100, 100 + len(next(iter(scores.values()))))))
-    folder.write_rounds([*folder.read_rounds(), finals])
+    folder.write_record(folder.rounds, [*folder.read_rounds(), finals])
     for finalist in finalists:
         for seed, top1 in zip(finals.seeds, scores[finalist.name], strict=True):
             run = folder.final(finalist, seed)
-            history = _history([None, top1]) if top1 else ()
-            run.write(Run(replace(finalist.config, seed=seed), history, COST, top1 is None))
+            record = Run(
+                config=replace(finalist.config, seed=seed),
+                metric=TOP1,
+                state="COMPLETE" if top1 else "PRUNED",
+                diverged=top1 is None,
+                cost=COST,
+                history=history([None, top1] if top1 else []),
+            )
+            folder.write_record(run.record, record)
             if top1 and seed == finals.seeds[0]:
-                _keep(run, top1, learned_sites() if finalist.contender == "reca" else [])
+                _keep(folder, run, top1, learned_sites() if finalist.contender == "reca" else [])
     return finals
 
 

@@ -1,14 +1,12 @@
 import json
-from dataclasses import replace
 
 import pytest
 import safetensors
 
-from reca_search import files
 from reca_search.analysis.export import export
 from reca_search.analysis.results import load
 from reca_search.errors import InputError
-from tests.analysis.simulated import DATA, config, trial, write_finals, write_study
+from tests.analysis.simulated import DATA, trial, write_finals, write_study
 
 
 def opened(path):
@@ -20,7 +18,7 @@ def test_the_winner_is_exported_from_its_first_seed_and_not_its_best(finished, t
     mark, about = opened(export(load(finished.path), tmp_path))
     assert mark == about["test_top1"] == 0.715
     assert (about["config"]["activation"]["family"], about["config"]["seed"]) == ("reca", 100)
-    assert (about["classes"], about["std"]) == (list(DATA.classes), list(DATA.std))
+    assert (about["classes"], about["std"]) == (DATA.details["classes"], [0.25])
 
 
 def test_another_finalist_can_be_named(finished, tmp_path):
@@ -50,20 +48,42 @@ def test_what_cannot_be_exported_is_refused_with_the_cause(tmp_path):
         export(load(folder.path))
     write_finals(folder, {"relu": [0.2, 0.2], "reca": [None, 0.9]})
     with pytest.raises(InputError, match="it diverged"):
-        export(load(folder.path))
+        export(load(folder.path), name="reca")
 
 
-def test_a_users_code_goes_along_but_overwrites_none_of_theirs(tmp_path):
-    own = replace(trial(0, "reca", [0.6]), config=config(model="code/model.py:factory"))
-    folder = write_study(tmp_path / "study", [own])
-    files.write(folder.code / "model.py", "as searched")
-    results = load(folder.path)
-    export(results)
-    export(results, tmp_path / "out" / "model.safetensors")
-    copy = tmp_path / "out" / "code" / "model.py"
-    assert copy.read_text() == "as searched"
+@pytest.mark.parametrize(
+    ("reca", "validation", "winner"),
+    [
+        ([0.71, 0.70, 0.72], (0.6, 0.5), "relu"),  # unclear, and ahead only on the test split
+        ([0.69, 0.71, 0.68], (0.5, 0.6), "reca"),
+        ([0.80, 0.81, 0.80], (0.6, 0.5), "reca"),  # better
+        ([0.60, 0.61, 0.60], (0.5, 0.6), "relu"),  # worse
+    ],
+)
+def test_the_verdict_picks_the_winner_or_else_validation_does(tmp_path, reca, validation, winner):
+    trials = [trial(0, "relu", validation[:1]), trial(1, "reca", validation[1:])]
+    write_finals(write_study(tmp_path, trials), {"relu": [0.70, 0.71, 0.70], "reca": reca})
+    assert opened(export(load(tmp_path)))[1]["config"]["activation"]["family"] == winner
 
-    copy.write_text("edited since")
-    with pytest.raises(InputError, match="would overwrite"):
-        export(results, tmp_path / "out")
-    assert copy.read_text() == "edited since"
+
+@pytest.mark.parametrize(
+    "name", ["thesis.tex", "optuna.db", "mine.onnx", "mine.safetensors", "Makefile", "Makefile/"]
+)
+def test_no_file_but_an_earlier_export_is_replaced(finished, tmp_path, name):
+    content = finished.trial(0).record.read_bytes() + b"reca_search"
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError):
+        export(load(finished.path), f"{tmp_path}/{name}")
+    assert (tmp_path / name).read_bytes() == content
+
+
+def test_a_studys_own_weights_are_no_earlier_export(finished):
+    with pytest.raises(InputError, match="not an earlier export"):
+        export(load(finished.path), next(finished.path.rglob("weights.safetensors")))
+
+
+@pytest.mark.parametrize("name", ["models/", "models", "v1.2/"])
+def test_a_folder_is_a_folder_and_an_export_there_is_replaced(finished, tmp_path, name):
+    results, expected = load(finished.path), tmp_path / name / "model.safetensors"
+    assert export(results, f"{tmp_path}/{name}") == expected
+    assert opened(export(results, f"{tmp_path}/{name}", "relu"))[0] == opened(expected)[0] == 0.7

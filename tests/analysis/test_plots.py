@@ -8,6 +8,7 @@ from reca_search.analysis.plots.canvas import Look
 from reca_search.analysis.results import load
 from reca_search.analysis.stats.importance import estimate_importance
 from reca_search.errors import InputError
+from reca_search.tasks.images.scoring import TOP1
 from tests.analysis.simulated import trial, write_study
 
 FIGURES = [name for name in vars(Plots) if not name.startswith("_")]
@@ -50,7 +51,7 @@ def test_every_trial_is_in_view_on_a_log_scale(lowest):
     values = [lowest, 1e-8, 1e-6, 1e-5, 1e-3]
     trials = [trial(n, "reca", [0.5 + n / 50], params={"l2": l2}) for n, l2 in enumerate(values)]
     effects = estimate_importance(trials, ["l2"])
-    (axes,) = importance.effects(effects, ["l2"], {"reca": Look("red", "o")}).axes
+    (axes,) = importance.effects(effects, ["l2"], TOP1, {"reca": Look("red", "o")}).axes
     left, right = axes.get_xlim()
     assert left <= lowest < values[-1] <= right
     assert axes.get_xscale().endswith("log")

@@ -13,7 +13,7 @@ from reca_search.analysis.report.writing import write_report
 from reca_search.analysis.results import load
 from reca_search.errors import InputError
 from reca_search.training.recipes import STANDARD
-from tests.analysis.simulated import DATA, sites, trial, write_finals, write_study
+from tests.analysis.simulated import data, sites, trial, write_finals, write_study
 from tests.browser import chromium
 
 MARKUP = ("<b>x</b>", "=1+1", "[red]$\\nope$[/x]", "_層")
@@ -33,7 +33,7 @@ def awkward(tmp_path_factory):
         params = {"reca.kind": MARKUP[len(trials) % 3]}
         trials.append(trial(len(trials), name, [0.4, 0.5 + len(trials) / 100], params=params))
     folder = write_study(tmp_path_factory.mktemp("awkward"), trials, MARKUP[0], 2, (1,))
-    folder.write_manifest(replace(folder.read_manifest(), data=replace(DATA, classes=MARKUP)))
+    folder.write_record(folder.manifest, replace(folder.read_manifest(), data=data(MARKUP)))
     write_finals(folder, {name: [0.5, 0.6] for name in ["relu", *MARKUP]})
     write_report(load(folder.path), "svg")
     return folder
@@ -107,7 +107,7 @@ def test_names_stay_text_in_figures_tables_the_terminal_and_notebooks(awkward):
 
 def test_the_terminal_summary_has_every_part_in_order_with_no_figure_cut(finished):
     text = printed(load(finished.path))
-    parts = ["Finals", "Best of each family", "reca.beta", "β", "reca beats relu", "optuna.db"]
+    parts = ["Finals", "Best of each family", "reca.beta", "β", "reca beats relu"]
     assert sorted(parts, key=text.index) == parts
     assert "reca 72.00 0.35 93.64 1.00k 50.0k 2.00" in " ".join(text.split())
     assert "…" not in text
@@ -149,3 +149,14 @@ def test_figures_are_written_on_request_in_a_known_format(tmp_path):
     write_report(load(tmp_path), "pdf")
     figures = {path.name: path.read_bytes()[:4] for path in (tmp_path / "figures").iterdir()}
     assert figures["curves.pdf"] == figures["learned_reca_functions.pdf"] == b"%PDF"
+
+
+def test_a_users_file_that_has_a_tables_or_a_figures_name_stays(tmp_path):
+    write_study(tmp_path, [trial(0, "reca", [0.4, 0.5])])
+    mine = [tmp_path / "tables/finals.tex", tmp_path / "figures/curves.svg"]
+    for path in mine:
+        path.parent.mkdir()
+        path.write_text("mine")
+    for _ in range(2):
+        assert write_report(load(tmp_path), "svg") == mine
+    assert [path.read_text() for path in mine] == ["mine"] * 2

@@ -12,11 +12,15 @@ from hypothesis import strategies as st
 from reca_search.analysis.ranking import describe, pareto_front
 from reca_search.analysis.results import load
 from reca_search.errors import InputError
+from reca_search.store.optuna_view import OptunaView
+from reca_search.tasks.images.scoring import TOP1
 from tests.analysis.simulated import trial, write_study
 
 
 def test_the_best_trial_is_optunas(finished):
-    theirs = optuna.load_study(study_name=None, storage=f"sqlite:///{finished.database}").best_trial
+    storage = optuna.storages.InMemoryStorage()
+    OptunaView(storage, finished.read_manifest(), finished.read_trials())
+    theirs = optuna.load_study(study_name=None, storage=storage).best_trial
     best = load(finished.path).best
     assert best == {"trial": theirs.number, "value": theirs.value, "params": theirs.params}
     assert best.value == best["value"]
@@ -72,14 +76,15 @@ assert not {"torch", "ray", "optuna", "matplotlib.pyplot"} & set(sys.modules)
 
 
 def test_a_study_that_has_not_started_is_refused_in_words(tmp_path):
-    (tmp_path / "study.yaml").write_text("format: 1\n")
+    write_study(tmp_path, []).manifest.unlink()
     with pytest.raises(InputError, match="no results yet"):
         load(tmp_path)
 
 
-def test_finals_that_lost_their_database_are_refused_in_words(finished, tmp_path):
-    shutil.copytree(finished.path, tmp_path / "copy", ignore=shutil.ignore_patterns("optuna.db"))
-    with pytest.raises(InputError, match=r"optuna\.db is gone"):
+@pytest.mark.parametrize(("lost", "cause"), [("trials", "their trials are gone"), ("0001", "0001")])
+def test_a_study_that_lost_records_is_refused_in_words(finished, tmp_path, lost, cause):
+    shutil.copytree(finished.path, tmp_path / "copy", ignore=shutil.ignore_patterns(lost))
+    with pytest.raises(InputError, match=cause):
         load(tmp_path / "copy")
 
 
@@ -99,7 +104,7 @@ def test_settings_are_shortened_only_where_that_is_unambiguous():
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=12))
 def test_the_pareto_front_is_the_trials_that_none_dominates(points):
     ranking = pd.DataFrame(sorted(points, reverse=True), columns=["value", "flops"], dtype=float)
-    front = pareto_front(ranking, "flops")
+    front = pareto_front(ranking, "flops", TOP1)
     undominated = {
         p for p in points if not any(q != p and q[0] >= p[0] and q[1] <= p[1] for q in points)
     }

@@ -8,7 +8,8 @@ from reca_search.analysis.records import Comparison
 from reca_search.analysis.results import load
 from reca_search.analysis.verdict import sentence
 from reca_search.models.registry import ModelConfig
-from tests.analysis.simulated import COST, trial, write_finals, write_study
+from reca_search.tasks.images.scoring import TOP1
+from tests.analysis.simulated import COST, data, trial, write_finals, write_study
 
 RELU = [0.700, 0.704, 0.698, 0.702, 0.696]
 RECA = [0.715, 0.724, 0.718, 0.722, 0.721]
@@ -37,12 +38,12 @@ def test_only_candidates_are_tested_but_every_finalist_is_ranked(finished):
 
 def test_a_loss_is_worded_with_positive_figures():
     worse = Comparison("a", "b", -0.008, -0.013, -0.003, 0.01, "worse", 5, 1, None)
-    assert sentence(worse) == "a loses to b by 0.8 points (95% interval 0.3 to 1.3, 5 seeds)."
+    assert sentence(worse, TOP1) == "a loses to b by 0.8 points (95% interval 0.3 to 1.3, 5 seeds)."
 
 
 def test_an_interval_that_excludes_zero_is_never_rounded_to_it():
     narrow = Comparison("a", "b", 0.008, 0.0002, 0.0158, 0.049, "better", 5, 1, None)
-    assert "0.02 to 1.58" in sentence(narrow)
+    assert "0.02 to 1.58" in sentence(narrow, TOP1)
 
 
 def test_a_diverged_seed_scores_chance_and_is_not_dropped(folder):
@@ -80,8 +81,11 @@ def test_one_seed_gives_a_ranking_but_no_test(folder):
 def test_a_winner_that_is_much_larger_is_pointed_out(folder):
     finals = write_finals(folder, {"relu": RELU, "reca": RECA})
     assert load(folder.path).verdict.notes == []
-    run = folder.final(finals.finalists[1], finals.seeds[0])
-    run.write(replace(run.read(), cost=replace(COST, parameters=4000, folded_parameters=2000)))
+    first = finals.finalists[1], finals.seeds[0]
+    larger = replace(COST, parameters=4000, folded_parameters=2000)
+    folder.write_record(
+        folder.final(*first).record, replace(folder.read_final(*first), cost=larger)
+    )
     assert "reca has 2.0 times the parameters of relu" in str(load(folder.path).verdict)
 
 
@@ -125,12 +129,37 @@ def test_a_baseline_moved_to_another_model_is_not_labelled_with_its_trials(tmp_p
 @pytest.mark.parametrize(("best", "noted"), [(0.105, True), (0.11, False)])
 def test_finals_that_are_no_better_than_guessing_say_so(folder, best, noted):
     write_finals(folder, {"relu": [0.1, 0.1], "reca": [best, best]})
-    assert ("better than guessing (10%)" in str(load(folder.path).verdict)) == noted
+    assert ("better than guessing (10.00%)" in str(load(folder.path).verdict)) == noted
 
 
 def test_a_verdict_on_few_images_says_so(folder):
     write_finals(folder, {"relu": RELU, "reca": RECA})
     assert "other images" not in str(load(folder.path).verdict)
     manifest = folder.read_manifest()
-    folder.write_manifest(replace(manifest, data=replace(manifest.data, validation_size=8)))
+    folder.write_record(
+        folder.manifest, replace(manifest, data=replace(manifest.data, validation_size=8))
+    )
     assert "With 8 validation and 10,000 test images" in str(load(folder.path).verdict)
+
+
+@pytest.mark.parametrize(
+    "relu",
+    [[None] * 5, [None] * 4 + [0.2], [0.1] * 4 + [0.2], [0.101, 0.103, 0.102, 0.101, 0.104]],
+    ids=["diverged", "mostly diverged", "mostly stuck", "within luck of guessing"],
+)
+def test_nothing_is_better_than_a_baseline_that_did_not_train(folder, relu):
+    write_finals(folder, {"relu": relu, "reca": RECA})
+    verdict = load(folder.path).verdict
+    assert [(c.outcome, c.baseline_trained) for c in verdict] == [("unclear", False)]
+    assert str(verdict).startswith("No verdict on reca: relu diverged or did no better than guess")
+
+
+def test_guessing_means_the_largest_class(folder):
+    skewed = replace(folder.read_manifest(), data=data("ab", (95, 5)))
+    folder.write_record(folder.manifest, skewed)
+    write_finals(folder, {"relu": [0.95, 0.95], "reca": [0.951, None]})
+    results = load(folder.path)
+    assert "No finalist is clearly better than guessing (95.00%)" in str(results.verdict)
+    diverged = results.finals.scores().query("diverged")
+    assert diverged[["test_top1", "test_balanced_accuracy"]].values.tolist() == [[0.95, 0.5]]
+    assert "Balanced accuracy" in results._repr_html_()

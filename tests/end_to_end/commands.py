@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from reca_search.store.folder import StudyFolder
-from reca_search.store.trials import read_trials
+from reca_search.store.opening import open_folder
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = [sys.executable, "-m", "reca_search"]
@@ -98,16 +98,16 @@ class Background:
 
 
 def trials_in(path):
-    return read_trials(StudyFolder(path).database)
+    return open_folder(path).read_trials()
 
 
 def outcome(path):
     """All that a finished study found, down to the bytes of the weights that it kept."""
     folder = StudyFolder(path)
     (finals,) = folder.read_rounds()
-    runs = [folder.final(f, seed).read() for f in finals.finalists for seed in finals.seeds]
+    runs = [folder.read_final(f, seed) for f in finals.finalists for seed in finals.seeds]
     return (
         [(t.number, t.config, t.state, t.curve) for t in trials_in(path)],
-        [(run.config, run.history[-1].score) for run in runs],
+        [(run.config, run.history.score()) for run in runs],
         {file.relative_to(path): file.read_bytes() for file in path.rglob("weights.safetensors")},
     )

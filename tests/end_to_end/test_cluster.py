@@ -51,7 +51,7 @@ def test_a_study_finishes_although_a_node_is_removed_mid_trial(tmp_path):
     assert folder.missing(folder.read_rounds()[-1]) == []
     for node in ("first", "second"):
         copies = Counter(path.name for path in (tmp_path / node).rglob("*"))
-        assert (copies["images.u8"], copies["my_model.py"]) == (1, 1)
+        assert copies["images.u8"] == 1
 
 
 @needs_mounts

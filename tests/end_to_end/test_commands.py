@@ -3,20 +3,13 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
 
 import reca_search
 from reca_search.cli import app
-from reca_search.config.reading import read_study
-from reca_search.store.folder import StudyFolder
-from reca_search.store.resume import stored_trials
-from reca_search.tasks.images.data.prepare import prepare
-from tests.end_to_end.commands import ROOT, TINY, command, trials_in
-
-STORED = sorted((ROOT / "tests/stored").iterdir())
+from tests.end_to_end.commands import PROGRAM, ROOT, TINY
 
 
 def here(*arguments):
@@ -59,7 +52,7 @@ def test_a_folder_of_other_files_is_never_taken_for_a_study(tmp_path):
     with pytest.raises(reca_search.InputError, match="holds other files"):
         here("run", tmp_path / "tiny.yaml", "--out", tmp_path, "--overwrite")
     (tmp_path / "study.yaml").write_text(TINY)
-    with pytest.raises(reca_search.InputError, match="not a study folder"):
+    with pytest.raises(reca_search.InputError, match="holds other files"):
         here("run", tmp_path / "study.yaml", "--out", tmp_path, "--overwrite")
     assert (tmp_path / "study.yaml").read_text() == TINY
 
@@ -86,60 +79,19 @@ def test_help_imports_nothing_heavy_and_the_version_is_shown():
     assert re.fullmatch(r"reca-search \d+\.\d+\.\d+\n", here("--version"))
 
 
-@pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
-def test_a_study_of_every_released_format_opens_whole_and_extends(stored, tmp_path):
-    folder = shutil.copytree(stored, tmp_path / "study")
-    before, results = trials_in(folder), reca_search.load(folder)
-    assert (len(results.trials), set(results.trials["state"])) == (6, {"COMPLETE", "PRUNED"})
-    assert [(v.candidate, v.baseline, v.seeds) for v in results.verdict] == [("reca", "relu", 2)]
-    assert len(results.learned_parameters()) == 4 * 3
-    here("export", folder, "--out", tmp_path / "winner.safetensors")
-    assert len(reca_search.load_model(tmp_path / "winner.safetensors").classes) == 10
-
-    more = ["--set", "search.trials=7", "--set", "space.reca.granularity=[channel, layer]"]
-    command("run", folder / "study.yaml", "--out", folder, *more)
-    after = trials_in(folder)
-    assert [(t.config, t.curve) for t in after[:6]] == [(t.config, t.curve) for t in before]
-    assert len(after) == 7
+def test_check_shows_the_classes_the_splits_and_what_is_swapped():
+    printed = here("check", ROOT / "studies/own_code.yaml", "--set", "resources.threads=1")
+    for words in ("10 classes: 0, 1, 2", "1,293 training, 145 validation", "With reca:", "axis 1"):
+        assert words in printed
 
 
-def test_a_study_of_a_newer_format_is_refused(tmp_path):
-    folder = shutil.copytree(STORED[-1], tmp_path / "study")
-    text = (folder / "study.yaml").read_text()
-    (folder / "study.yaml").write_text(re.sub(r"format: \d+", "format: 99", text))
-    (tmp_path / "tiny.yaml").write_text(TINY)
-    assert "newer reca-search" in command("report", folder, status=2).stderr
-    with pytest.raises(reca_search.InputError, match="format 99"):
-        here("run", tmp_path / "tiny.yaml", "--out", folder, "--overwrite")
-
-
-def test_a_study_that_lost_its_database_is_not_deleted(tmp_path):
-    folder = shutil.copytree(STORED[-1], tmp_path / "study")
-    (folder / "optuna.db").unlink()
-    with pytest.raises(reca_search.InputError, match="is gone"):
-        here("run", folder / "study.yaml", "--out", folder)
-    assert (folder / "finals/rounds.json").exists()
-
-
-def test_other_augmentation_is_another_study(tmp_path):
-    folder = StudyFolder(shutil.copytree(STORED[-1], tmp_path / "study"))
-    study = read_study(folder.study_file, {"data.mirror": True})
-    dataset = replace(prepare(read_study(folder.study_file).data), mirror=True)
-    with pytest.raises(reca_search.InputError, match="mirror: unset -> True"):
-        stored_trials(folder, study, dataset, {})
-
-
-def test_the_verdict_says_what_the_finals_left_out(tmp_path):
-    folder = StudyFolder(shutil.copytree(STORED[-1], tmp_path / "study"))
-    (few_images,) = reca_search.load(folder.path).verdict.notes
-    assert few_images.startswith("With 20 validation")
-    folder.write_manifest(replace(folder.read_manifest(), families=("reca", "gelu")))
-    (finals,) = folder.read_rounds()
-    older = tuple(replace(each, trial=0) for each in finals.finalists)
-    folder.write_rounds([replace(finals, finalists=older)])
-    stale, absent, _ = reca_search.load(folder.path).verdict.notes
-    assert "best trial of reca" in stale
-    assert "gelu is not in the finals" in absent
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_output_that_cannot_hold_greek_spells_it_out(encoding, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
+    folder = shutil.copytree(ROOT / "examples/findings/resnet20_standard", tmp_path / "study")
+    printed = subprocess.check_output([*PROGRAM, "report", folder]).decode(encoding)
+    assert "reca and relu: -0.5 points" in printed
+    assert re.search(r"reca +beta", printed)
 
 
 def test_an_interrupt_that_lands_in_a_finaliser_still_stops_the_command():

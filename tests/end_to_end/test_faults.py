@@ -51,11 +51,6 @@ def test_a_dead_worker_and_a_cut_off_checkpoint_change_no_score(study, tmp_path)
     trials = trials_in(tmp_path / "out")
     assert [(t.state, t.curve) for t in trials] == [("COMPLETE", trials[0].curve)] * 3
 
-    (tmp_path / "mine/beside.py").write_bytes(b"# A remark.\r\nSCALE = (1.0)\r\n")
-    assert "3 finished" in command(*study, *faults, cwd=tmp_path).stdout
-    (tmp_path / "mine/beside.py").write_text("SCALE = 2.0")
-    assert "beside.py: its code differs" in command(*study, *faults, cwd=tmp_path, status=2).stderr
-
 
 def test_the_same_error_stops_the_study_early_and_is_shown(study, tmp_path):
     faults = "space={'mine/faulty.py:Faulty': {fault: raise, l2: {low: 0, high: 1}}}"

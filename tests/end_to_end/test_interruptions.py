@@ -1,10 +1,9 @@
 import os
 import random
 import signal
-import sqlite3
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -80,11 +79,7 @@ def test_a_second_driver_is_refused_and_a_report_can_be_made_meanwhile(
 ):
     with Background([*PROGRAM, "run", study, "--out", tmp_path]) as first:
         wait_until((tmp_path / "trials/0001/run.json").exists)
-        # With the lock held here, it is not stopped within a write, which readers would wait for.
-        with closing(sqlite3.connect(tmp_path / "optuna.db", timeout=60)) as database:
-            database.execute("BEGIN EXCLUSIVE")
-            first.process.send_signal(signal.SIGSTOP)
-            os.waitid(os.P_PID, first.process.pid, os.WSTOPPED)
+        first.process.send_signal(signal.SIGSTOP)
         assert "another process" in command("run", study, "--out", tmp_path, status=2).stderr
         assert "relu" in command("report", tmp_path).stdout
         first.process.send_signal(signal.SIGCONT)

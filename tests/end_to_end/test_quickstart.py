@@ -88,7 +88,9 @@ def test_another_model_under_the_same_name_is_refused(folder):
 def test_a_stored_trial_trains_again_to_the_same_scores(folder):
     trial = next(t for t in trials_in(folder) if t.contender == "reca")
     printed = command("train", folder, "--trial", trial.number).stdout
-    assert re.findall(r"top-1 ([\d.]+%)", printed) == [f"{top1:.2%}" for top1 in trial.curve]
+    assert re.findall(r"validation top-1 ([\d.]+%)", printed) == [
+        f"{top1:.2%}" for top1 in trial.curve
+    ]
 
 
 def test_the_exported_winner_has_its_recorded_test_accuracy_in_a_fresh_process(folder, tmp_path):
@@ -96,8 +98,9 @@ def test_the_exported_winner_has_its_recorded_test_accuracy_in_a_fresh_process(f
     program = """
 import json, numpy, safetensors, torch, reca_search
 from reca_search.tasks.images.data.prepare import prepare
-from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, DataConfig
-data = prepare(DataConfig("digits"))
+from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE
+data = prepare(DataConfig(dataset="digits"))
 images = numpy.fromfile(data.folder / IMAGES_FILE, "uint8").reshape(-1, 1, 8, 8)[-data.test_size:]
 labels = numpy.load(data.folder / LABELS_FILE)[-data.test_size:]
 guesses = reca_search.load_model("winner.safetensors")(torch.tensor(images) / 255).argmax(1)

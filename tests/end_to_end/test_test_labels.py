@@ -25,4 +25,4 @@ def test_other_test_labels_change_no_trial_and_no_finalist(tmp_path):
     assert (trials, weights) == (other_trials, other_weights)
     for (config, score), (other_config, other_score) in zip(finals, other_finals, strict=True):
         assert config == other_config
-        assert score.top1 > 0.8 > 0.2 > other_score.top1
+        assert score["top1"] > 0.8 > 0.2 > other_score["top1"]

@@ -13,7 +13,7 @@ from unittest import mock
 
 import reca_search
 from reca_search.cluster import startup, worker
-from reca_search.store.trials import read_trials
+from reca_search.store.folder import StudyFolder
 
 CLONE_NEWNS = 0x20000
 
@@ -40,7 +40,7 @@ def add_apart(nodes, name, **options):
 
 def remove_when_busy(nodes, node):
     def busy():
-        mine = [t for t in read_trials(out / "optuna.db") if node.node_id[:8] in t.worker]
+        mine = [t for t in StudyFolder(out).read_trials() if node.node_id[:8] in t.worker]
         return [t for t in mine if t.state == "RUNNING" and 3 <= len(t.curve) <= 10]
 
     while not (caught := busy()):

@@ -1,20 +1,17 @@
 """The driver's side of a study, on Optuna's real storage, with formulas in place of training."""
 
 import math
-from contextlib import closing
+from dataclasses import replace
 
 import optuna
 
 from reca_search.cluster.resources import ResourcePlan
-from reca_search.config.reading import read_study
-from reca_search.search.sampler import Sampler
-from reca_search.search.scheduler import Scheduler
-from reca_search.search.trials import Search, carried_over
-from reca_search.store.folder import StudyFolder
-from reca_search.store.optuna_view import Storage
-from reca_search.store.trials import read_trials
+from reca_search.search.driver import open_scheduler
+from reca_search.store.folder import RunFolder, StudyFolder
+from reca_search.store.opening import locked, read_for_folder
 from reca_search.training.jobs import Report
-from reca_search.training.records import Cost, Epoch, Score
+from reca_search.training.records import Cost, Epoch, History
+from tests.analysis.simulated import DATA
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -44,6 +41,7 @@ class Simulation:
         self.folder = StudyFolder(path / "study")
         self.file = path / "study.yaml"
         self.file.write_text(STUDY)
+        self.data = DATA
         self.notes, self.started, self.epochs = [], [], 0
 
     def note(self, text):
@@ -57,21 +55,29 @@ class Simulation:
 
     @property
     def trials(self):
-        return read_trials(self.folder.database)
+        return self.folder.read_trials()
 
-    def run(self, overrides=None, score=peak_at_beta_one, plan=None, kill_after=math.inf):
-        """`score` gives a top-1, or the name of an outcome, or "death"."""
-        study = read_study(self.file, overrides)
-        trials = carried_over(study, self.trials)
-        database = self.folder.database
-        with closing(Storage(database) if trials else Storage.create(database, "s")) as storage:
-            search = Search(study, self.folder, storage, Sampler(study, trials), trials)
-            self.scheduler = Scheduler(search, self.folder, plan or ResourcePlan("cpu", 1, 1), self)
+    def run(
+        self,
+        overrides=None,
+        score=peak_at_beta_one,
+        plan=None,
+        kill_after=math.inf,
+        overwrite=False,
+    ):
+        """`score` gives a top-1, or all the scores, or the name of an outcome, or "death"."""
+        study, path = read_for_folder(self.file, overrides, self.folder.path, overwrite)
+        plan = plan or ResourcePlan("cpu", 1, 1)
+        with (
+            locked(path) as folder,
+            open_scheduler(study, self.file, self.data, plan, folder, overwrite, self) as scheduler,
+        ):
+            self.scheduler = scheduler
             done = {}
             while not self.scheduler.done:
                 while job := self.scheduler.start():
                     self.started.append(job)
-                    saved = job.folder.checkpoint
+                    saved = RunFolder(job.folder).checkpoint
                     done[job.folder] = int(saved.read_text()) if saved.exists() else 0
                 for running in list(self.scheduler.running.values()):
                     if self.epochs >= kill_after:
@@ -86,24 +92,14 @@ class Simulation:
         if outcome == "death":
             return self.scheduler.lost(job, "its worker died")
         if isinstance(outcome, str):
-            return self.scheduler.goes_on(job, Report(outcome, (), None, "here", f"{outcome}!"))
-        history = tuple(
-            Epoch(n, 1.0, 0.1, 1.0, Score(1.0, peak_at_beta_one(job.config, n), 1.0))
-            for n in range(1, number)
-        )
-        history += (Epoch(number, 1.0, 0.1, 1.0, Score(1.0, outcome, 1.0)),)
-        last = number == job.config.recipe.epochs
-        kept = b"kept" if last and outcome > job.keep_above else None
-        saved = str(number).encode() if number % 2 == 0 else None
-        report = Report(
-            "finished" if last else "running",
-            history,
-            Cost(3, 2, 1),
-            "here",
-            "",
-            "",
-            saved,
-            kept,
-            kept,
-        )
+            return self.scheduler.goes_on(job, Report(outcome, message=f"{outcome}!"))
+        values = [*(peak_at_beta_one(job.config, n) for n in range(1, number)), outcome]
+        scores = [v if isinstance(v, dict) else {"loss": 1.0, "top1": v} for v in values]
+        history = History.of([Epoch(n, 1.0, 0.1, 1.0, each) for n, each in enumerate(scores, 1)])
+        report = Report("running", history, Cost(3, 2, 1), "here")
+        if number == job.config.recipe.epochs:
+            kept = b"kept" if self.data.metric.rank(scores[-1]) >= job.keep_from else None
+            report = replace(report, outcome="finished", weights=kept, learned=kept)
+        elif number % 2 == 0:
+            report = replace(report, checkpoint=str(number).encode())
         return self.scheduler.goes_on(job, report)

@@ -11,7 +11,6 @@ def test_reloading_during_a_run_with_failed_trials_loses_none(simulation):
         return "error" if config.activation.family == "relu" else peak_at_beta_one(config, epoch)
 
     simulation.run({"search.trials": 4, "finals.seeds": 0}, score)
-    simulation.folder.study_file.write_text("format: 1")
     opener, seen = urllib.request.build_opener(urllib.request.ProxyHandler({})), []
     with Background([*PROGRAM, "dashboard", simulation.folder.path, "--port", 0]) as dashboard:
         api = dashboard.process.stdout.readline().split()[1].replace("/dashboard/", "/api/")

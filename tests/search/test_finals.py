@@ -76,7 +76,7 @@ def test_a_diverged_seed_is_recorded_and_not_run_again(simulation):
     simulation.run(score=score)
     simulation.run()
     (finals,) = simulation.folder.read_rounds()
-    runs = [simulation.folder.final(finals.finalists[0], seed).read() for seed in finals.seeds]
+    runs = [simulation.folder.read_final(finals.finalists[0], seed) for seed in finals.seeds]
     assert ([run.diverged for run in runs], len(finals_started(simulation))) == ([False, True], 8)
 
 

@@ -11,7 +11,8 @@ from reca_search.config.reading import read_study
 from reca_search.config.space import allot
 from reca_search.search import asha
 from reca_search.search.sampler import Sampler
-from reca_search.store.optuna_view import Storage, connect
+from reca_search.store.optuna_view import connect
+from tests.analysis.simulated import DATA, history
 from tests.search.simulation import Killed, Simulation, peak_at_beta_one
 
 NO_FINALS = {"finals.seeds": 0}
@@ -19,6 +20,11 @@ NO_FINALS = {"finals.seeds": 0}
 
 def as_optuna_reads(simulation):
     return optuna.load_study(study_name=None, storage=connect(simulation.folder.database))
+
+
+def at_rung(curve, rivals):
+    epoch = len(curve)
+    return (curve[-1], 0), [(rival[epoch - 1], 0) for rival in rivals if len(rival) >= epoch]
 
 
 def outline(trials):
@@ -56,13 +62,6 @@ def test_optuna_reads_what_we_read(simulation):
     assert set(trials[2].params) == {"activation", "reca.beta", "reca.granularity"}
 
 
-def test_the_storage_opens_under_any_folder_name(tmp_path):
-    path = tmp_path / "50% of it? #1 é" / "optuna.db"
-    Storage.create(path, "<b>x</b>").close()
-    assert [s.study_name for s in connect(path).get_all_studies()] == ["<b>x</b>"]
-    assert [each.name for each in tmp_path.rglob("*") if each.is_file()] == ["optuna.db"]
-
-
 def test_the_rung_rule_is_optunas_successive_halving():
     generator = random.Random(0)
     study = optuna.create_study(
@@ -74,7 +73,7 @@ def test_the_rung_rule_is_optunas_successive_halving():
         for epoch in range(1, 10):
             curve.append(round(generator.random(), 1))
             trial.report(curve[-1], epoch)
-            stopped = epoch in (1, 3, 9) and not asha.passes(curve, curves, 3)
+            stopped = epoch in (1, 3, 9) and not asha.passes(*at_rung(curve, curves), 3)
             assert stopped == trial.should_prune()
             if stopped:
                 break
@@ -91,7 +90,7 @@ def test_the_forecast_of_epochs_matches_searches_over_random_curves():
         for _ in range(30):
             curve = [generator.random() for _ in range(20)]
             rungs = (2, 6) if len(curves) >= asha.SPARED else ()
-            stops = [rung for rung in rungs if not asha.passes(curve[:rung], curves, 3)]
+            stops = [rung for rung in rungs if not asha.passes(*at_rung(curve[:rung], curves), 3)]
             curves.append(curve[: min(stops, default=20)])
         totals.append(sum(map(len, curves)))
     assert asha.expected_epochs(30, 20, (2, 6), 3) == pytest.approx(mean(totals), rel=0.08)
@@ -115,14 +114,14 @@ def test_a_region_that_diverges_is_tried_less(simulation):
     study = read_study(simulation.file, {"space.rrelu": None, "baselines": []})
     late = []
     for seed in range(4):
-        sampler = Sampler(replace(study, search=replace(study.search, seed=seed)))
+        sampler = Sampler(study.changed("search", seed=seed), DATA.metric)
         for number in range(40):
             trial = sampler.propose(number)
             diverges = trial.params["reca.beta"] > 1
             late += [diverges] * (number >= 15)
             # Flat elsewhere, so that only the divergence can steer.
             ended = {"state": "PRUNED", "diverged": True} if diverges else {"state": "COMPLETE"}
-            sampler.learn(replace(trial, curve=() if diverges else (0.5,), **ended))
+            sampler.learn(replace(trial, history=history([] if diverges else [0.5]), **ended))
     assert mean(late) < 0.38  # by chance it is 0.5, give or take 0.05
 
 
@@ -206,3 +205,15 @@ def test_only_each_contenders_best_trial_keeps_its_weights(simulation):
     assert {(int(path.parent.name), path.stem) for path in kept} == {
         (number, name) for number in best.values() for name in ("weights", "learned")
     }
+
+
+def test_where_scores_tie_the_validation_loss_decides_at_rungs_and_among_finalists(simulation):
+    def at_chance(config, epoch):
+        return {"top1": 0.1, "loss": 2 + abs(config.activation.settings.get("beta", 0) - 1)}
+
+    trials = [t for t in simulation.run({"search.trials": 20}, at_chance) if t.contender == "reca"]
+    assert sum(t.state == "PRUNED" for t in trials) >= len(trials) // 3
+    nearest = min(trials, key=lambda t: abs(t.params["reca.beta"] - 1))
+    finalists = {f.name: f for f in simulation.folder.read_rounds()[-1].finalists}
+    assert finalists["reca"].trial == nearest.number > trials[0].number
+    assert simulation.folder.trial(nearest.number).weights.exists()

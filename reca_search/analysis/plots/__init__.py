@@ -16,7 +16,7 @@ class Plots:
     """
 
     def __init__(self, results: Results) -> None:
-        self._results = results
+        self._results, self._metric = results, results.metric
         self._looks = looks(results.manifest, results.contenders)
 
     def finals(self) -> Chart:
@@ -25,21 +25,19 @@ class Plots:
 
     def history(self) -> Chart:
         """Each trial's score in the order of the search."""
-        return search.history(self._results.trials, self._looks)
+        return search.history(self._results.trials, self._metric, self._looks)
 
     def curves(self) -> Chart:
-        """Losses and accuracy of each contender's best trial: the paper's Figures 4 and 5."""
-        results = self._results
-        runs = {t.contender: results.folder.trial(t.number).read() for t in results.leaders}
-        return search.curves({name: run for name, run in runs.items() if run}, self._looks)
+        """Losses and score of each contender's best trial: the paper's Figures 4 and 5."""
+        return search.curves(self._results.leaders, self._metric, self._looks)
 
     def pruning(self) -> Chart:
         """Every trial's curve, and where it was stopped."""
         return search.pruning(self._results.records, self._results.manifest, self._looks)
 
     def pareto(self) -> Chart:
-        """Accuracy against parameters, FLOPs and time."""
-        return search.pareto(self._results.ranking(), self._looks)
+        """Score against parameters, FLOPs and time."""
+        return search.pareto(self._results.ranking(), self._metric, self._looks)
 
     def importance(self) -> Chart:
         """Each parameter's share, with its interval."""
@@ -48,7 +46,7 @@ class Plots:
     def effects(self) -> Chart:
         """The trials' scores against each parameter, with the trend."""
         log_scaled = self._results.manifest.log_scaled
-        return importance.effects(self._results.effects, log_scaled, self._looks)
+        return importance.effects(self._results.effects, log_scaled, self._metric, self._looks)
 
     def learned_distributions(self, family: str | None = None) -> Chart:
         """Each learned parameter's spread in each layer."""

@@ -7,6 +7,7 @@ import numpy as np
 from reca_search.analysis.plots.canvas import INK, Chart, Look, NothingToPlot, legend, panels, plain
 from reca_search.analysis.plots.search import scatter
 from reca_search.analysis.stats.importance import Importance, is_numeric, least_positive
+from reca_search.tasks.metric import Metric
 
 
 def shares(importance: Importance, looks: Mapping[str, Look]) -> Chart:
@@ -27,7 +28,7 @@ def shares(importance: Importance, looks: Mapping[str, Look]) -> Chart:
 
 
 def effects(
-    importance: Importance, log_scaled: Collection[str], looks: Mapping[str, Look]
+    importance: Importance, log_scaled: Collection[str], metric: Metric, looks: Mapping[str, Look]
 ) -> Chart:
     names, points = list(importance.table["parameter"]), importance.points
     if not names:
@@ -36,7 +37,7 @@ def effects(
     random = np.random.default_rng(0)
     for axes, name in zip(grid, names, strict=True):
         active = points.dropna(subset=name)
-        trend = 100 * importance.trends[name]
+        trend = metric.scale * importance.trends[name]
         if is_numeric(active[name]):
             x = active[name]
             axes.plot(trend.index.astype(float), trend.to_numpy(), color="black", lw=1.5, zorder=3)
@@ -56,8 +57,8 @@ def effects(
             if len(levels) * max(len(word) for label in labels for word in label.split()) > 42:
                 axes.tick_params("x", labelrotation=30, labelrotation_mode="xtick")
         for contender, own in active.groupby("activation", sort=False):
-            scatter(axes, x[own.index], own["score"], looks[contender])
+            scatter(axes, x[own.index], metric.scale * own["score"], looks[contender])
         axes.set_xlabel(plain(name))
-    chart.supylabel("Projected validation top-1 (%)", fontsize=10)
+    chart.supylabel(f"Projected validation {metric.heading}", fontsize=10)
     legend(chart, {name: looks[name] for name in points["activation"].unique()})
     return chart

@@ -20,23 +20,23 @@ from reca_search.analysis.plots.canvas import (
     plain,
 )
 from reca_search.analysis.ranking import pareto_front
-from reca_search.store.records import Manifest, Run, Trial
+from reca_search.store.records import Manifest, Trial
+from reca_search.tasks.metric import Metric
 
-TOP1 = "Validation top-1 (%)"
 COST_LABELS = {
     "folded_parameters": "Parameters (folded)",
-    "flops": "FLOPs per image",
+    "flops": "FLOPs per example",
     "seconds_per_epoch": "Seconds per epoch",
 }
 MOST_CURVES = 150
 
 
-def scatter(axes: Axes, x: pd.Series, top1: pd.Series, look: Look, hollow: bool = False) -> None:
+def scatter(axes: Axes, x: pd.Series, y: pd.Series, look: Look, hollow: bool = False) -> None:
     """One contender's trials. Many points are drawn small, and as an image to keep files light."""
     many = len(x) > 200
     axes.plot(
         x.to_numpy(float),
-        100 * top1.to_numpy(float),
+        y.to_numpy(float),
         look.marker,
         color=look.colour,
         mfc="none" if hollow else look.colour,
@@ -46,43 +46,49 @@ def scatter(axes: Axes, x: pd.Series, top1: pd.Series, look: Look, hollow: bool 
     )
 
 
-def history(trials: pd.DataFrame, looks: Mapping[str, Look]) -> Chart:
+def history(trials: pd.DataFrame, metric: Metric, looks: Mapping[str, Look]) -> Chart:
     scored = trials[trials["state"].isin(["COMPLETE", "PRUNED"]) & ~trials["diverged"]]
     scored = scored.dropna(subset="last_value")
     if scored.empty:
         raise NothingToPlot("no trial has ended with a score")
-    # Pruned trials score far lower, and on one axis they would squash the finished ones together.
+    # Pruned trials score far worse, and on one axis they would squash the finished ones together.
     states = [state for state in ("COMPLETE", "PRUNED") if (scored["state"] == state).any()]
     chart, grid = panels(len(states))
     for axes, state in zip(grid, states, strict=True):
         shown = scored[scored["state"] == state]
         for name, own in shown.groupby("contender", sort=False):
-            scatter(axes, own["trial"], own["last_value"], looks[name], state == "PRUNED")
+            scatter(
+                axes, own["trial"], metric.scale * own["last_value"], looks[name], state == "PRUNED"
+            )
         if state == "COMPLETE":
-            best = 100 * shown["value"].cummax()
+            best = metric.scale * metric.sign * (metric.sign * shown["value"]).cummax()
             ends = [*shown["trial"], trials["trial"].max()]
-            axes.step(ends, [*best, best.max()], where="post", color="grey", lw=1, zorder=1)
+            axes.step(ends, [*best, best.iloc[-1]], where="post", color="grey", lw=1, zorder=1)
         title = "Finished, and the best so far" if state == "COMPLETE" else "Pruned, when stopped"
         axes.set_title(title, fontsize=10)
-        axes.set_ylabel(TOP1)
+        axes.set_ylabel(f"Validation {metric.heading}")
         counted(axes, "Trial")
     legend(chart, {name: looks[name] for name in scored["contender"].unique()})
     return chart
 
 
-def curves(runs: Mapping[str, Run], looks: Mapping[str, Look]) -> Chart:
-    if not runs:
+def curves(trials: Sequence[Trial], metric: Metric, looks: Mapping[str, Look]) -> Chart:
+    if not trials:
         raise NothingToPlot("no trial has finished")
     chart, grid = panels(3)
-    for name, run in runs.items():
-        scored = [(e, e.score) for e in run.history if e.score]
-        epochs, *series = np.array([(e.number, e.train_loss, s.loss, s.top1) for e, s in scored]).T
-        for axes, values, scale in zip(grid, series, (1, 1, 100), strict=True):
-            look = looks[name]
-            axes.plot(
-                epochs, scale * values, color=look.colour, marker=look.marker, ms=4, markevery=0.2
-            )
-    for axes, label in zip(grid, ("Training loss", "Validation loss", TOP1), strict=True):
+    for trial in trials:
+        look, history = looks[trial.contender], trial.history
+        series = (
+            history.train_loss,
+            history.scores.get("loss", ()),
+            metric.scale * np.array(trial.curve),
+        )
+        for axes, values in zip(grid, series, strict=True):
+            epochs = range(1, len(values) + 1)
+            axes.plot(epochs, values, color=look.colour, marker=look.marker, ms=4, markevery=0.2)
+    for axes, label in zip(
+        grid, ("Training loss", "Validation loss", f"Validation {metric.heading}"), strict=True
+    ):
         # The first epochs' scores would squash the differences that remain at the end.
         later = np.hstack([(y := np.array(line.get_ydata()))[len(y) // 5 :] for line in axes.lines])
         later = later[np.isfinite(later)]
@@ -90,11 +96,12 @@ def curves(runs: Mapping[str, Run], looks: Mapping[str, Look]) -> Chart:
             axes.set_ylim(later.min() - margin, later.max() + margin)
         axes.set_ylabel(label)
         counted(axes, "Epoch")
-    legend(chart, {name: looks[name] for name in runs})
+    legend(chart, {trial.contender: looks[trial.contender] for trial in trials})
     return chart
 
 
 def pruning(trials: Sequence[Trial], manifest: Manifest, looks: Mapping[str, Look]) -> Chart:
+    metric = manifest.metric
     families = {
         family: own
         for family in manifest.families
@@ -105,7 +112,7 @@ def pruning(trials: Sequence[Trial], manifest: Manifest, looks: Mapping[str, Loo
     chart, grid = panels(len(families), sharey=True)
     for axes, (family, own) in zip(grid, families.items(), strict=True):
         shown = own[:: -(-len(own) // MOST_CURVES)]
-        lines = [np.c_[1 : len(t.curve) + 1, 100 * np.array(t.curve)] for t in shown]
+        lines = [np.c_[1 : len(t.curve) + 1, metric.scale * np.array(t.curve)] for t in shown]
         colour = looks[family].colour
         axes.add_collection(LineCollection(lines, colors=colour, linewidths=0.8, alpha=0.45))
         stops = [line[-1] for line, t in zip(lines, shown, strict=True) if t.state == "PRUNED"]
@@ -118,7 +125,7 @@ def pruning(trials: Sequence[Trial], manifest: Manifest, looks: Mapping[str, Loo
         axes.set_xlim(0, manifest.epochs)
         counted(axes, "Epoch")
     for axes in grid[::3]:
-        axes.set_ylabel(TOP1)
+        axes.set_ylabel(f"Validation {metric.heading}")
     marks = [
         Line2D([], [], color="grey", ls=":", label="rung"),
         Line2D([], [], color=INK, marker="x", ls="", label="pruned"),
@@ -127,24 +134,24 @@ def pruning(trials: Sequence[Trial], manifest: Manifest, looks: Mapping[str, Loo
     return chart
 
 
-def pareto(ranking: pd.DataFrame, looks: Mapping[str, Look]) -> Chart:
+def pareto(ranking: pd.DataFrame, metric: Metric, looks: Mapping[str, Look]) -> Chart:
     ranking = ranking.dropna(subset=list(COST_LABELS))
     if ranking.empty:
         raise NothingToPlot("no trial has finished")
     chart, grid = panels(len(COST_LABELS), sharey=True)
     for axes, (cost, label) in zip(grid, COST_LABELS.items(), strict=True):
         for name, own in ranking.groupby("contender", sort=False):
-            scatter(axes, own[cost], own["value"], looks[name])
-        front = pareto_front(ranking, cost)
+            scatter(axes, own[cost], metric.scale * own["value"], looks[name])
+        front = pareto_front(ranking, cost, metric)
         costs = [*front[cost], ranking[cost].max()]
-        values = 100 * np.r_[front["value"], front["value"].max()]
+        values = metric.scale * np.r_[front["value"], front["value"].iloc[-1]]
         axes.step(costs, values, where="post", color="grey", lw=1, zorder=1)
         axes.plot(costs[:-1], values[:-1], "o", color="grey", mfc="none", ms=11)
         # From zero, so that a cost of 1% more does not look like a gulf.
         axes.set(xlabel=label, xlim=(0, 1.08 * costs[-1] or 1))
         if cost != "seconds_per_epoch":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    grid[0].set_ylabel(TOP1)
+    grid[0].set_ylabel(f"Validation {metric.heading}")
     shown = {name: looks[name] for name in ranking["contender"].unique()}
     ring = Line2D([], [], color="grey", lw=1, marker="o", mfc="none", ms=11, label="Pareto front")
     legend(chart, shown, [ring])

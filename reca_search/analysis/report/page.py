@@ -7,7 +7,6 @@ import jinja2
 
 from reca_search.analysis.report import tables
 from reca_search.analysis.results import Results
-from reca_search.analysis.verdict import sentence
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("reca_search.analysis.report"),
@@ -16,7 +15,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(tables=tables, sentence=sentence)
+_TEMPLATES.globals.update(tables=tables)
 
 
 def overview(results: Results) -> str:

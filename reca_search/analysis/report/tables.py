@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from reca_search.analysis.results import Results
+from reca_search.tasks.metric import Metric
 
 MISSING = "–"
 SETTINGS = "Settings"  # the one column that is too wide for a terminal or a printed page
@@ -46,14 +48,6 @@ def _magnitude(count: float) -> str:
         if float(f"{count:.3g}") >= size:
             return f"{count / size:#.3g}".rstrip(".") + suffix
     return f"{count:.0f}"
-
-
-def _percent(fraction: float) -> str:
-    return f"{100 * fraction:.2f}"
-
-
-def _signed(fraction: float) -> str:
-    return f"{100 * fraction:+z.2f}"
 
 
 def _figure(value: float) -> str:
@@ -99,14 +93,16 @@ def training(results: Results) -> str:
 
 
 def verdict(results: Results) -> Table:
-    frame = results.verdict.table()
+    frame, metric = results.verdict.table(), results.metric
+    signed = partial(metric.figure, sign="+")
+    unit = f", in {metric.difference_unit}" if metric.unit else ""
     return Table(
-        "Each finalist against its reference, in points of test top-1",
+        f"Each finalist's test {metric.label} less its reference's{unit}",
         [
             _text("Finalist", frame["candidate"]),
             _text("Reference", frame["baseline"]),
-            _numbers("Difference", frame["difference"], _signed),
-            _range("95% interval", frame["low"], frame["high"], _signed),
+            _numbers("Difference", frame["difference"], signed),
+            _range("95% interval", frame["low"], frame["high"], signed),
             _numbers("p", frame["p"], lambda p: "<0.001" if p < 0.001 else f"{p:.3f}"),
             _text("Outcome", frame["outcome"]),
         ],
@@ -115,33 +111,38 @@ def verdict(results: Results) -> Table:
 
 def finals(results: Results) -> Table:
     frame = results.final_ranking()
-    diverged = [_numbers("Diverged", frame["diverged_seeds"])] * any(frame["diverged_seeds"])
-    top5 = [_numbers("Top-5", frame["test_top5"], _percent)] * (
-        len(results.manifest.data.classes) > 5
-    )
-    seeds = len(results.finals.seeds)
+    data, metric, seeds = results.manifest.data, results.metric, len(results.finals.seeds)
+    scores, others = frame[f"test_{metric.name}"], []
+    for other in data.metrics[1:]:
+        values = frame[f"test_{other.name}"].astype(float)
+        # A metric is left out where it tells nothing more.
+        if all(
+            ((values - dull).abs() > 1e-9).any() for dull in (scores, data.guessing[other.name])
+        ):
+            others.append(_numbers(other.title, values, other.figure))
+    if any(frame["diverged_seeds"]):
+        others.append(_numbers("Diverged", frame["diverged_seeds"]))
     return Table(
-        f"Finals: test accuracy in %, {f'mean of {seeds} seeds' if seeds > 1 else 'one seed'}",
+        f"Finals: test {metric.heading}, {f'mean of {seeds} seeds' if seeds > 1 else 'one seed'}",
         [
             _text("Finalist", frame["finalist"]),
-            _numbers("Top-1", frame["test_top1"], _percent),
-            _numbers("SD", frame["test_top1_sd"], _percent),
-            *top5,
-            *diverged,
+            _numbers(metric.title, scores, metric.figure),
+            _numbers("SD", frame[f"test_{metric.name}_sd"], metric.figure),
+            *others,
             *_costs(frame),
             *_settings(frame),
         ],
     )
 
 
-def _trials(title: str, frame: pd.DataFrame) -> Table:
+def _trials(title: str, frame: pd.DataFrame, metric: Metric) -> Table:
     return Table(
-        f"{title}: validation accuracy in %",
+        f"{title}: validation {metric.heading}",
         [
             _text("Activation", frame["contender"]),
             _text("Role", frame["role"]),
             _numbers("Trial", frame["trial"]),
-            _numbers("Top-1", frame["value"], _percent),
+            _numbers(metric.title, frame["value"], metric.figure),
             *_costs(frame),
             *_settings(frame),
         ],
@@ -149,11 +150,11 @@ def _trials(title: str, frame: pd.DataFrame) -> Table:
 
 
 def best_per_family(results: Results) -> Table:
-    return _trials("Best of each family and baseline", results.best_per_family())
+    return _trials("Best of each family and baseline", results.best_per_family(), results.metric)
 
 
 def best_trials(results: Results) -> Table:
-    return _trials("Best trials", results.ranking().head(TOP_TRIALS))
+    return _trials("Best trials", results.ranking().head(TOP_TRIALS), results.metric)
 
 
 def importance(results: Results) -> Table:
@@ -164,7 +165,9 @@ def importance(results: Results) -> Table:
             _text("Parameter", frame["parameter"]),
             _numbers("Share", frame["share"], "{:.0%}".format),
             _range("90% interval", frame["low"], frame["high"], "{:.0%}".format),
-            _numbers("Effect (points)", frame["effect"], _percent),
+            _numbers(
+                f"Effect ({results.metric.difference_unit})", frame["effect"], results.metric.figure
+            ),
             _numbers("Trials", frame["trials"]),
         ],
     )
@@ -206,7 +209,8 @@ def mishaps(results: Results) -> Table:
     frame = trials[(trials["state"] == "FAIL") | trials["diverged"]]
     count, frame = len(frame), frame.head(TOP_TRIALS)
     return Table(
-        "Trials that failed or diverged" + (f": the first of {count:,}" * (count > TOP_TRIALS)),
+        "Trials that failed or diverged"
+        + (f": the first of {count:,}" if count > TOP_TRIALS else ""),
         [
             _text("Activation", frame["contender"]),
             _numbers("Trial", frame["trial"]),

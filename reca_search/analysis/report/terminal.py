@@ -1,5 +1,8 @@
 """The summary that `run` and `report` end with."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import rich.box
 import rich.table
 from rich.console import Console
@@ -7,7 +10,6 @@ from rich.text import Text
 
 from reca_search.analysis.report import tables
 from reca_search.analysis.results import Results
-from reca_search.analysis.verdict import sentence
 
 STYLES = {"better": "bold green", "worse": "bold red", "unclear": "bold"}
 
@@ -28,8 +30,11 @@ def _print_table(console: Console, table: tables.Table) -> None:
     console.print(Text(f"\n{table.title}", "bold"), grid)
 
 
-def print_summary(results: Results, console: Console) -> None:
-    """Print the rankings, the importances, the learned parameters and the verdict."""
+def print_summary(results: Results, console: Console, in_the_way: Sequence[Path] = ()) -> None:
+    """Print the rankings, the importances, the learned parameters and the verdict.
+
+    `in_the_way` are the user's own files, whose place the report left to them.
+    """
     # The settings go on lines of their own: in 80 columns they do not fit beside the figures.
     _print_table(console, tables.finals(results).without(tables.SETTINGS))
     leaders = tables.best_per_family(results)
@@ -49,8 +54,8 @@ def print_summary(results: Results, console: Console) -> None:
 
     # Last, so that it is still on the screen.
     console.print(Text.assemble("\n", (results.manifest.name, "bold"), f", {results.progress}\n"))
-    for comparison in results.verdict:
-        console.print(Text(sentence(comparison), STYLES[comparison.outcome]))
+    for comparison, sentence in zip(results.verdict, results.verdict.sentences, strict=True):
+        console.print(Text(sentence, STYLES[comparison.outcome]))
     for note in results.verdict.notes:
         console.print(Text(note))
 
@@ -63,3 +68,5 @@ def print_summary(results: Results, console: Console) -> None:
     ):
         if path.exists():
             console.print(Text(f"{label:9}{path}"), soft_wrap=True)
+    for path in in_the_way:
+        console.print(Text(f"{path} is not a file that reca-search wrote, so it stays as it is."))

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
+from pathlib import Path
 
 import matplotlib
 import pandas as pd
 
-from reca_search import files
 from reca_search.analysis.plots.canvas import Chart, NothingToPlot
 from reca_search.analysis.report import formats, page, tables
 from reca_search.analysis.results import Results
@@ -20,8 +20,7 @@ from reca_search.settings import Choice
 FIGURE_FORMAT = Choice("pdf", ("pdf", "svg"))
 
 
-def _write_tables(results: Results) -> None:
-    folder = results.folder.path / "tables"
+def _tables(results: Results) -> Iterator[tuple[str, str | bytes]]:
     frames: dict[str, pd.DataFrame] = {
         "verdict": results.verdict.table(),
         "finals": results.final_ranking(),
@@ -34,11 +33,11 @@ def _write_tables(results: Results) -> None:
         "pruning_audit": results.pruning_audit(),
     }
     for name, frame in frames.items():
-        files.write(folder / f"{name}.csv", formats.csv(frame))
+        yield f"tables/{name}.csv", formats.csv(frame)
     for build in (tables.verdict, tables.finals, tables.best_per_family, tables.best_trials):
         table = build(results)
-        files.write(folder / f"{build.__name__}.md", formats.markdown(table))
-        files.write(folder / f"{build.__name__}.tex", formats.latex(table))
+        yield f"tables/{build.__name__}.md", formats.markdown(table)
+        yield f"tables/{build.__name__}.tex", formats.latex(table)
 
 
 def _stems(results: Results) -> dict[str, str]:
@@ -75,16 +74,24 @@ def _image(chart: Chart, kind: str) -> bytes:
     return image.getvalue()
 
 
-def write_report(results: Results, figures: str | None = None) -> None:
-    """Write `summary.json`, `report.html` and `tables/`; with "pdf" or "svg", `figures/` too."""
+def write_report(results: Results, figures: str | None = None) -> list[Path]:
+    """Write `summary.json`, `report.html` and `tables/`; with "pdf" or "svg", `figures/` too.
+
+    A table or figure whose name a user's own file has is left out. Those files are returned.
+    """
     kind = None if figures is None else str(FIGURE_FORMAT.check(figures))
-    folder = results.folder
-    files.write(folder.summary, json.dumps(results.summary(), indent=1, allow_nan=False) + "\n")
-    _write_tables(results)
-    stems = _stems(results)
-    svgs = {}
+    folder, stems = results.folder, _stems(results)
+    folder.write(folder.summary, json.dumps(results.summary(), indent=1, allow_nan=False) + "\n")
+    svgs, extras = {}, dict(_tables(results))
     for name, chart in _charts(results, stems):
         svgs[name] = _image(chart, "svg")
         if kind:
-            files.write(folder.path / "figures" / f"{name}.{kind}", _image(chart, kind))
-    files.write(folder.report, page.report(results, svgs, stems))
+            extras[f"figures/{name}.{kind}"] = _image(chart, kind)
+    folder.write(folder.report, page.report(results, svgs, stems))
+    in_the_way = []
+    for name, content in extras.items():
+        if (path := folder.path / name).exists() and path not in folder.ledger:
+            in_the_way.append(path)
+        else:
+            folder.write(path, content)
+    return in_the_way

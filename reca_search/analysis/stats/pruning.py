@@ -12,17 +12,12 @@ from reca_search.store.records import Manifest, Trial
 FEWEST_TO_CORRELATE = 3
 
 
-def _odds(top1: float) -> float:
-    # The small constant keeps the odds of 0 and of 1 finite.
-    return (top1 + 1e-3) / (1 - top1 + 1e-3)
-
-
 def projected_scores(trials: Sequence[Trial]) -> dict[int, float]:
-    """A last-epoch top-1 for each finished or pruned trial, by its number.
+    """A last-epoch score for each finished or pruned trial, by its number.
 
     A pruned trial is compared with the trials that went further, at the epoch where it stopped:
-    its odds of a right answer are taken to grow from there by the factor that theirs did. They are
-    its own contender's if any went the whole way, so a slow starter is not marked down.
+    its score is taken to change from there as theirs did. They are its own contender's if any went
+    the whole way, so a slow starter is not marked down.
     """
     ended = [t for t in trials if t.state in ("COMPLETE", "PRUNED")]
     sound = [t for t in ended if t.curve and not t.diverged]
@@ -30,20 +25,18 @@ def projected_scores(trials: Sequence[Trial]) -> dict[int, float]:
     furthest = [t for t in sound if len(t.curve) == longest]
 
     @cache
-    def growth(contender: str, epochs: int) -> float:
+    def guide(contender: str, epochs: int) -> tuple[float, float]:
         guides = [t for t in furthest if t.contender == contender] or furthest
-        then, last = (fmean(t.curve[index] for t in guides) for index in (epochs - 1, -1))
-        return _odds(last) / _odds(then)
+        return fmean(t.curve[epochs - 1] for t in guides), fmean(t.curve[-1] for t in guides)
 
     def projected(trial: Trial) -> float:
         if len(trial.curve) == longest:
             return trial.curve[-1]
-        odds = _odds(trial.curve[-1]) * growth(trial.contender, len(trial.curve))
-        return odds / (1 + odds)
+        return trial.metric.project(trial.curve[-1], *guide(trial.contender, len(trial.curve)))
 
     scores = {t.number: projected(t) for t in sound}
-    # At chance accuracy, a few diverged trials would drown every other effect.
-    worst = min(scores.values(), default=0.0)
+    # At the score of guessing, a few diverged trials would drown every other effect.
+    worst = min(scores.values(), key=lambda score: trials[0].metric.sign * score, default=0.0)
     return {t.number: scores.get(t.number, worst) for t in ended if t.diverged or t.curve}
 
 
@@ -53,7 +46,7 @@ def audit(trials: Sequence[Trial], manifest: Manifest) -> pd.DataFrame:
     for family in manifest.families:
         own = [t for t in trials if t.contender == family and t.state in ("COMPLETE", "PRUNED")]
         finished = [t for t in own if t.state == "COMPLETE"]
-        winner = max(finished, key=lambda t: t.curve[-1], default=None)
+        winner = max(finished, key=lambda t: t.standing, default=None)
         for rung in manifest.rungs:
             reached = [t for t in own if len(t.curve) >= rung]
             if not reached:
@@ -68,7 +61,7 @@ def audit(trials: Sequence[Trial], manifest: Manifest) -> pd.DataFrame:
                     sum(len(t.curve) == rung and not t.diverged for t in reached),
                     len(finished),
                     scores.corr("spearman").iloc[0, 1] if varied else np.nan,
-                    winner and 1 + sum(t.curve[rung - 1] > winner.curve[rung - 1] for t in reached),
+                    winner and 1 + sum(t.rank(rung - 1) > winner.rank(rung - 1) for t in reached),
                 )
             )
     columns = ["contender", "rung", "reached", "pruned", "finished", "correlation", "winner_rank"]

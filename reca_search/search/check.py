@@ -1,0 +1,82 @@
+"""What `check` prints: what a study will really do, and how long that should take."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+
+from reca_search.cluster import resources
+from reca_search.config.domains import describe_domain, is_fixed
+from reca_search.config.space import allot, contenders, default_value
+from reca_search.config.study import Study
+from reca_search.search import forecast, preflight
+from reca_search.settings import counted
+from reca_search.tasks.registry import TASKS
+from reca_search.tasks.task import Task
+from reca_search.training.timing import seconds_per_epoch
+
+# Starting Ray and a worker, and writing the report, on the machine in docs/performance.md.
+OVERHEAD_SECONDS = 20
+
+
+def _describe_models(study: Study, task: Task) -> Iterator[str]:
+    for model in study.model:
+        settings = [f"{name} {describe_domain(domain)}" for name, domain in model.domains.items()]
+        yield f"Model: {', '.join([model.label, *settings])}"
+        for contender in contenders(study) if not isinstance(model.key, str) else ():
+            config = contender.draw(
+                lambda name, *rest: model.name if name == "model" else default_value(name, *rest)  # noqa: B023
+            )
+            yield f"  With {contender.label}:"
+            yield from (
+                f"    {line}" for line in task.describe_model(config.model, config.activation)
+            )
+
+
+def _describe_stages(study: Study) -> Iterator[str]:
+    shares, training = allot(study), study.training
+    shared = [f"{name} {describe_domain(domain)}" for name, domain in training.domains.items()]
+    parts = [f"{training.recipe} recipe", training.optimizer, f"{training.epochs} epochs", *shared]
+    yield f"Training: {', '.join(filter(None, parts))}"
+    rungs = ", ".join(map(str, study.rungs))
+    pruning = f"weak ones stopped at epoch {rungs}" if rungs else "no pruning"
+    yield f"Search: {sum(shares.values())} trials, {pruning}"
+    for contender in contenders(study):
+        entry = contender.entry
+        kind = "baseline" if contender.role == "baseline" else "family"
+        code = "" if isinstance(entry.key, str) else f", from {entry.key}"
+        yield f"  {entry.label}: {kind}{code}, {counted(shares[entry.label], 'trial')}"
+        for name, domain in entry.domains.items():
+            if not is_fixed(domain) or entry.defaults[name] not in domain:
+                yield f"    {name}: {describe_domain(domain)}"
+    runs = sum(forecast.final_runs(study).values())
+    yield f"Finals: {runs} runs, on {study.finals.seeds} seeds" if runs else "Finals: none"
+
+
+def _seconds(study: Study, task: Task, plan: resources.ResourcePlan) -> float:
+    """The study's time, at the pace of each contender's first configuration."""
+    pace = {c.label: seconds_per_epoch(c.draw(), task, plan.device) for c in contenders(study)}
+    at_once = plan.parallel / (plan.per_card or 1)  # trials that share a card share its speed
+    searching = sum(pace[name] * n for name, n in forecast.search_epochs(study).items()) / at_once
+    finals = sum(pace[name] * n for name, n in forecast.final_runs(study).items()) / at_once
+    searching = min(searching, study.search.time_budget or searching)
+    return OVERHEAD_SECONDS + searching + study.training.epochs * max(finals, *pace.values())
+
+
+def describe(study: Study, say: Callable[[str], None]) -> None:
+    """Say what `run` would do, and raise what it would raise before its first trial."""
+    preflight.require_a_trial_each(study)
+    here = resources.this_machine(study.resources)
+    with preflight.nodes_for(study) as nodes, tempfile.TemporaryDirectory() as scratch:
+        task = TASKS[study.task].load().prepare(study.data, say, Path(scratch))
+        trial_bytes = preflight.most_bytes(study, task)
+        plan = preflight.plan_resources(study, nodes, trial_bytes)
+        lines = [*task.description, *_describe_models(study, task), *_describe_stages(study)]
+        say("\n".join([f"{study.name} is valid.", *lines]))
+        say(f"Resources: {plan}; up to {trial_bytes / resources.GIB:.2g} GiB a trial")
+        if plan.device == "cuda" and not here.gpus:
+            say("Time: unknown, as this machine has none of the cluster's GPUs to measure")
+        else:
+            torch.set_num_threads(min(plan.threads, here.cores))
+            say(f"Time: about {forecast.duration(_seconds(study, task, plan))}")

@@ -1,0 +1,3 @@
+from tests.search.conftest import simulation
+
+__all__ = ["simulation"]
