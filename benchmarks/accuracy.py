@@ -8,7 +8,7 @@ from dataclasses import replace
 from reca_search.activations import without_kernels
 from reca_search.activations.registry import configure
 from reca_search.models.registry import configure_model
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.task import ImageClassification
 from reca_search.tasks.task import Task
 from reca_search.training.recipes import STANDARD

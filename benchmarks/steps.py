@@ -64,7 +64,7 @@ def our_step(model: str, row: str, images: Tensor, labels: Tensor) -> Train:
     # Imported here, so that they add nothing to the peer's memory.
     from reca_search.activations.registry import configure
     from reca_search.models.registry import ModelConfig
-    from reca_search.tasks.images.config import DataConfig
+    from reca_search.tasks.images.data.config import DataConfig
     from reca_search.tasks.images.data.records import Dataset
     from reca_search.tasks.images.scoring import summarize
     from reca_search.tasks.images.task import ImageClassification

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from reca_search import files
 from reca_search.analysis.kept_runs import KeptRun
-from reca_search.analysis.results import Results
+from reca_search.analysis.study_analysis import StudyAnalysis
 from reca_search.errors import InputError
 from reca_search.settings import match, user_path
 from reca_search.tasks.registry import TASKS
@@ -19,7 +19,7 @@ from reca_search.tasks.task import EXPORT_KEY
 FILE_NAME = "model.safetensors"
 
 
-def choose(results: Results, name: str | None = None) -> KeptRun:
+def choose(results: StudyAnalysis, name: str | None = None) -> KeptRun:
     """The named finalist or contender, or else the winner."""
     runs = results.kept_runs
     if not runs:
@@ -60,7 +60,7 @@ def _target(out: str | Path) -> Path:
     return path
 
 
-def _safetensors(results: Results, run: KeptRun) -> bytes:
+def _safetensors(results: StudyAnalysis, run: KeptRun) -> bytes:
     config, manifest = run.record.config, results.manifest
     description = {
         "format": manifest.format,
@@ -83,7 +83,7 @@ def _safetensors(results: Results, run: KeptRun) -> bytes:
     return safetensors.numpy.save(weights, {EXPORT_KEY: json.dumps(description)})
 
 
-def export(results: Results, out: str | Path | None = None, name: str | None = None) -> Path:
+def export(results: StudyAnalysis, out: str | Path | None = None, name: str | None = None) -> Path:
     """Write a network with its settings, its code and its preprocessing, and return the file.
 
     `out` is the file or a folder for it; the default is the study's folder. `name` picks a

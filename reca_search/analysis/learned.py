@@ -14,6 +14,12 @@ from reca_search.training.learned import QUANTILES, LearnedParameter, LearnedSit
 
 MEDIAN = QUANTILES.index(0.5)
 STATISTICS = ["count", "initial", "mean", "min", "q10", "median", "q90", "max", "at_bound"]
+SYMBOLS = {"alpha": "α", "beta": "β", "delta": "δ"}
+
+
+def symbol(parameter: str) -> str:
+    """A learned parameter as the paper writes it."""
+    return SYMBOLS.get(parameter, parameter)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import pkgutil
 from dataclasses import dataclass
 
 from reca_search.keys import Section
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.task import Task
 
 

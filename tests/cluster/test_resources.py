@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from reca_search import InputError, cores
+from reca_search import InputError, limits
 from reca_search.cluster.resources import GIB, Node, ResourcePlan, plan, this_machine
 from reca_search.config.study import Resources
 
@@ -111,5 +111,5 @@ def test_the_tightest_of_nested_cgroups_holds(files, tmp_path, monkeypatch):
         (tmp_path / name).write_text(f"{content}\n")
     monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(cores.joblib, "cpu_count", lambda: 192)
+    monkeypatch.setattr(limits.joblib, "cpu_count", lambda: 192)
     assert this_machine(asking("cpu")) == Node(cores=3, gpus=0, memory=GIB)

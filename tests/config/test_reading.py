@@ -19,7 +19,7 @@ from reca_search.config.writing import json_schema, to_yaml, write_starter
 from reca_search.keys import Section
 from reca_search.store.folder import StudyFolder
 from reca_search.store.opening import open_folder
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.user_code.sources import sources_of
 
 SECTIONS = {"data": DataConfig} | {

@@ -98,7 +98,7 @@ def test_the_exported_winner_has_its_recorded_test_accuracy_in_a_fresh_process(f
     program = """
 import json, numpy, safetensors, torch, reca_search
 from reca_search.tasks.images.data.prepare import prepare
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE
 data = prepare(DataConfig(dataset="digits"))
 images = numpy.fromfile(data.folder / IMAGES_FILE, "uint8").reshape(-1, 1, 8, 8)[-data.test_size:]

@@ -5,7 +5,7 @@ import torch
 
 from reca_search.activations.registry import configure
 from reca_search.models.registry import configure_model
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.prepare import prepare
 from reca_search.tasks.images.task import ImageClassification
 from reca_search.training.recipes import STANDARD

@@ -10,7 +10,7 @@ import torch
 from reca_search.activations.registry import configure
 from reca_search.errors import InputError
 from reca_search.models.registry import ModelConfig
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.prepare import prepare
 from reca_search.tasks.images.task import ImageClassification
 from reca_search.training import learned

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from reca_search.analysis.learned import Learned
 from reca_search.analysis.plots import finals, importance, learned, search
 from reca_search.analysis.plots.canvas import Chart, Look, NothingToPlot, looks
-from reca_search.analysis.results import Results
+from reca_search.analysis.study_analysis import StudyAnalysis
 from reca_search.settings import match
 
 
@@ -15,7 +15,7 @@ class Plots:
     The `learned_` figures show the best network of `family`, by default the best that learns.
     """
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: StudyAnalysis) -> None:
         self._results, self._metric = results, results.metric
         self._looks = looks(results.manifest, results.contenders)
 

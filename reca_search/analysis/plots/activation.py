@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from reca_search.activations.factory import make_activation
 from reca_search.activations.registry import configure
+from reca_search.analysis.learned import symbol
 from reca_search.analysis.plots.canvas import COLOURS, INK, Chart, panels, plain
-from reca_search.analysis.report.tables import symbol
 from reca_search.errors import InputError
 from reca_search.settings import Scalar
 

@@ -8,9 +8,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
-from reca_search.analysis.learned import MEDIAN, Learned
+from reca_search.analysis.learned import MEDIAN, Learned, symbol
 from reca_search.analysis.plots.canvas import Chart, Look, NothingToPlot, counted, panels, plain
-from reca_search.analysis.report.tables import symbol
 from reca_search.training.learned import QUANTILES
 
 

@@ -6,7 +6,8 @@ from itertools import zip_longest
 
 import pandas as pd
 
-from reca_search.analysis.report.tables import MISSING, SETTINGS, SYMBOLS, Table
+from reca_search.analysis.learned import SYMBOLS
+from reca_search.analysis.report.tables import MISSING, SETTINGS, Table
 
 _LATEX = str.maketrans(
     {

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import jinja2
 
 from reca_search.analysis.report import tables
-from reca_search.analysis.results import Results
+from reca_search.analysis.study_analysis import StudyAnalysis
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("reca_search.analysis.report"),
@@ -18,12 +18,12 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.globals.update(tables=tables)
 
 
-def overview(results: Results) -> str:
+def overview(results: StudyAnalysis) -> str:
     """The verdict and the rankings, without styles of their own."""
     return _TEMPLATES.get_template("overview.html").render(results=results)
 
 
-def report(results: Results, svgs: Mapping[str, bytes], stems: Mapping[str, str]) -> str:
+def report(results: StudyAnalysis, svgs: Mapping[str, bytes], stems: Mapping[str, str]) -> str:
     """The whole report. `stems` is how the names of each family's figures begin."""
     images = {
         name: f"data:image/svg+xml;base64,{b64encode(svg).decode()}" for name, svg in svgs.items()

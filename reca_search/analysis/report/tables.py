@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from reca_search.analysis.results import Results
+from reca_search.analysis.learned import symbol
+from reca_search.analysis.study_analysis import StudyAnalysis
 from reca_search.tasks.metric import Metric
 
 MISSING = "–"
 SETTINGS = "Settings"  # the one column that is too wide for a terminal or a printed page
-SYMBOLS = {"alpha": "α", "beta": "β", "delta": "δ"}
 TOP_TRIALS = 10
 
 
@@ -36,11 +36,6 @@ class Table:
 
     def without(self, *headings: str) -> "Table":
         return Table(self.title, [c for c in self.columns if c.heading not in headings])
-
-
-def symbol(parameter: str) -> str:
-    """A learned parameter as the paper writes it."""
-    return SYMBOLS.get(parameter, parameter)
 
 
 def _magnitude(count: float) -> str:
@@ -83,7 +78,7 @@ def _settings(frame: pd.DataFrame) -> list[Column]:
     return [_text(SETTINGS, frame["settings"])] if any(frame["settings"]) else []
 
 
-def training(results: Results) -> str:
+def training(results: StudyAnalysis) -> str:
     """The settings with which the trials trained, whether the recipe or the study chose them."""
     parts = []
     for name in ("optimizer", "learning_rate", "batch_size", "weight_decay"):
@@ -92,7 +87,7 @@ def training(results: Results) -> str:
     return ", ".join(parts)
 
 
-def verdict(results: Results) -> Table:
+def verdict(results: StudyAnalysis) -> Table:
     frame, metric = results.verdict.table(), results.metric
     signed = partial(metric.figure, sign="+")
     unit = f", in {metric.difference_unit}" if metric.unit else ""
@@ -109,7 +104,7 @@ def verdict(results: Results) -> Table:
     )
 
 
-def finals(results: Results) -> Table:
+def finals(results: StudyAnalysis) -> Table:
     frame = results.final_ranking()
     data, metric, seeds = results.manifest.data, results.metric, len(results.finals.seeds)
     scores, others = frame[f"test_{metric.name}"], []
@@ -149,15 +144,15 @@ def _trials(title: str, frame: pd.DataFrame, metric: Metric) -> Table:
     )
 
 
-def best_per_family(results: Results) -> Table:
+def best_per_family(results: StudyAnalysis) -> Table:
     return _trials("Best of each family and baseline", results.best_per_family(), results.metric)
 
 
-def best_trials(results: Results) -> Table:
+def best_trials(results: StudyAnalysis) -> Table:
     return _trials("Best trials", results.ranking().head(TOP_TRIALS), results.metric)
 
 
-def importance(results: Results) -> Table:
+def importance(results: StudyAnalysis) -> Table:
     frame = results.importance()
     return Table(
         "Parameter importance",
@@ -173,7 +168,7 @@ def importance(results: Results) -> Table:
     )
 
 
-def learned(results: Results) -> Table:
+def learned(results: StudyAnalysis) -> Table:
     frame = results.learned_parameters(by_layer=False)
     return Table(
         "Learned parameters, over all layers",
@@ -188,7 +183,7 @@ def learned(results: Results) -> Table:
     )
 
 
-def pruning_audit(results: Results) -> Table:
+def pruning_audit(results: StudyAnalysis) -> Table:
     frame = results.pruning_audit()
     return Table(
         "Pruning audit",
@@ -204,7 +199,7 @@ def pruning_audit(results: Results) -> Table:
     )
 
 
-def mishaps(results: Results) -> Table:
+def mishaps(results: StudyAnalysis) -> Table:
     trials = results.trials
     frame = trials[(trials["state"] == "FAIL") | trials["diverged"]]
     count, frame = len(frame), frame.head(TOP_TRIALS)

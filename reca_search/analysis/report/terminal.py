@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from reca_search.analysis.report import tables
-from reca_search.analysis.results import Results
+from reca_search.analysis.study_analysis import StudyAnalysis
 
 STYLES = {"better": "bold green", "worse": "bold red", "unclear": "bold"}
 
@@ -30,7 +30,9 @@ def _print_table(console: Console, table: tables.Table) -> None:
     console.print(Text(f"\n{table.title}", "bold"), grid)
 
 
-def print_summary(results: Results, console: Console, in_the_way: Sequence[Path] = ()) -> None:
+def print_summary(
+    results: StudyAnalysis, console: Console, in_the_way: Sequence[Path] = ()
+) -> None:
     """Print the rankings, the importances, the learned parameters and the verdict.
 
     `in_the_way` are the user's own files, whose place the report left to them.

@@ -12,15 +12,16 @@ from pathlib import Path
 import matplotlib
 import pandas as pd
 
+from reca_search.analysis.plots import Plots
 from reca_search.analysis.plots.canvas import Chart, NothingToPlot
 from reca_search.analysis.report import formats, page, tables
-from reca_search.analysis.results import Results
+from reca_search.analysis.study_analysis import StudyAnalysis
 from reca_search.settings import Choice
 
 FIGURE_FORMAT = Choice("pdf", ("pdf", "svg"))
 
 
-def _tables(results: Results) -> Iterator[tuple[str, str | bytes]]:
+def _tables(results: StudyAnalysis) -> Iterator[tuple[str, str | bytes]]:
     frames: dict[str, pd.DataFrame] = {
         "verdict": results.verdict.table(),
         "finals": results.final_ranking(),
@@ -40,7 +41,7 @@ def _tables(results: Results) -> Iterator[tuple[str, str | bytes]]:
         yield f"tables/{build.__name__}.tex", formats.latex(table)
 
 
-def _stems(results: Results) -> dict[str, str]:
+def _stems(results: StudyAnalysis) -> dict[str, str]:
     """For each family that learns, a name that is safe in a path and that no other has."""
     stems: dict[str, str] = {}
     for family, network in results.learned.items():
@@ -50,8 +51,8 @@ def _stems(results: Results) -> dict[str, str]:
     return stems
 
 
-def _charts(results: Results, stems: Mapping[str, str]) -> Iterator[tuple[str, Chart]]:
-    plot = results.plot
+def _charts(results: StudyAnalysis, stems: Mapping[str, str]) -> Iterator[tuple[str, Chart]]:
+    plot = Plots(results)
     names = ("finals", "importance", "effects", "curves", "history", "pareto", "pruning")
     drawers: dict[str, Callable[[], Chart]] = {name: getattr(plot, name) for name in names}
     for family, stem in stems.items():
@@ -74,7 +75,7 @@ def _image(chart: Chart, kind: str) -> bytes:
     return image.getvalue()
 
 
-def write_report(results: Results, figures: str | None = None) -> list[Path]:
+def write_report(results: StudyAnalysis, figures: str | None = None) -> list[Path]:
     """Write `summary.json`, `report.html` and `tables/`; with "pdf" or "svg", `figures/` too.
 
     A table or figure whose name a user's own file has is left out. Those files are returned.

@@ -15,7 +15,7 @@ from reca_search.models.build import build_model
 from reca_search.models.registry import ModelConfig
 from reca_search.tasks.images import classifier, scoring
 from reca_search.tasks.images.batches import Batches
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.prepare import prepare
 from reca_search.tasks.images.data.records import LABELS_FILE, Dataset
 from reca_search.tasks.images.data.sources import needs_download

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.task import ImageClassification
 
 

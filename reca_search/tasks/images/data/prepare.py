@@ -10,7 +10,7 @@ import numpy as np
 from reca_search import files
 from reca_search.cache import Notify, cache_root, fill
 from reca_search.errors import InputError
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.decoded import Decoded, decode
 from reca_search.tasks.images.data.folders.reading import read_own_folder
 from reca_search.tasks.images.data.raw import RawDataset

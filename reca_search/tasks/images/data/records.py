@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 
 # In `Dataset.folder`, both in the order train, validation, test.
 IMAGES_FILE = "images.u8"  # raw uint8, as (image, height, width, channel)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from reca_search.errors import InputError
 from reca_search.settings import quoted
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.decoded import Decoded
 from reca_search.tasks.images.data.raw import TEST, TRAIN, VALIDATION, RawDataset
 

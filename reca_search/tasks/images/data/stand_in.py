@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, Dataset
 from reca_search.tasks.images.data.registry import SOURCES
 from reca_search.tasks.images.data.splits import TEST_PERCENT, VALIDATION_PERCENT

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.prepare import prepare
 from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE
 

@@ -11,7 +11,7 @@ import pytest
 
 from reca_search.cache import cache_root
 from reca_search.errors import InputError, StudyError
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.prepare import prepare
 from reca_search.tasks.images.data.records import IMAGES_FILE
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reca_search.errors import InputError
-from reca_search.tasks.images.config import DataConfig
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.decoded import Decoded
 from reca_search.tasks.images.data.raw import TEST, TRAIN, RawDataset
 from reca_search.tasks.images.data.registry import SOURCES

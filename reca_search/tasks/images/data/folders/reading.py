@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from reca_search.cache import Notify, cache_root, digest_of, fill, version_of
 from reca_search.errors import InputError
 from reca_search.settings import spelling
-from reca_search.tasks.images.config import DataConfig
 from reca_search.tasks.images.data import pictures
+from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.folders import layout
 from reca_search.tasks.images.data.folders.groups import find_groups
 from reca_search.tasks.images.data.folders.listing import list_folder
