@@ -60,7 +60,9 @@ def scalar_schema(setting: Setting) -> JsonSchema:
     lowest = "exclusiveMinimum" if setting.exclusive else "minimum"
     limits = {lowest: setting.low, "maximum": setting.high}
     finite = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
-    return {"type": "integer" if setting.integer else "number", **finite}
+    number = {"type": "integer" if setting.integer else "number", **finite}
+    word = isinstance(setting.default, str)
+    return {"anyOf": [number, {"const": setting.default}]} if word else number
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,9 +19,12 @@ Scalar = bool | int | float | str
 
 @dataclass(frozen=True)
 class Number:
-    """A numeric setting from `low` to `high`. With `exclusive`, `low` itself is not allowed."""
+    """A numeric setting from `low` to `high`. With `exclusive`, `low` itself is not allowed.
 
-    default: float
+    A `default` that is a word, such as `shared`, is allowed beside the numbers.
+    """
+
+    default: float | str
     low: float = -math.inf
     high: float = math.inf
     exclusive: bool = False
@@ -35,10 +38,14 @@ class Number:
         if self.high < math.inf:
             limits.append(f"up to {self.high:,.10g}")
         kind = f"{'a whole number' if self.integer else 'a number'} {' and '.join(limits)}".strip()
+        if isinstance(self.default, str):
+            kind += f", or {self.default}"
         return f"{kind}, {self.why}" if self.why else kind
 
     def check(self, value: object) -> Scalar:
         """Return `value` in this setting's own type, or say what is allowed."""
+        if isinstance(value, str) and spelling(value) == self.default:
+            return self.default
         if (
             isinstance(value, bool)
             or not isinstance(value, int | float)

@@ -19,6 +19,9 @@ PLACEMENT = Choice("all", ("all", "early", "late"))
 GRANULARITY = Choice("channel", ("layer", "channel", "neuron"))
 WIDTH = Choice("matched", ("matched", "full"))
 L2 = Number(0.0, low=0)
+SHARED = "shared"
+# That of an Adam for the family's own parameters. If shared, the weights' optimizer trains them.
+LEARNING_RATE = Number(SHARED, low=0, exclusive=True)
 FLAG = (False, True)
 ORIGINAL = "original"
 
@@ -27,7 +30,7 @@ ORIGINAL = "original"
 class ActivationConfig:
     """A family, registered or a user's, with a value for each of its settings.
 
-    Read the four settings that are ours through the properties: in `settings`, one of their names
+    Read the five settings that are ours through the properties: in `settings`, one of their names
     may stand for an argument of a user's class.
     """
 
@@ -47,6 +50,12 @@ class ActivationConfig:
     @property
     def l2(self) -> float:
         return float(self._ours("l2", 0.0))
+
+    @property
+    def learning_rate(self) -> float | None:
+        """That of the family's own parameters, or None if they share the weights' optimizer."""
+        rate = self._ours("learning_rate", SHARED)
+        return None if rate == SHARED else float(rate)
 
     @property
     def matches_width(self) -> bool:
@@ -83,6 +92,8 @@ class Family:
     @property
     def settings(self) -> dict[str, Setting]:
         settings = dict(self.own_settings)
+        if "l2" in settings:  # so it may have parameters
+            settings.setdefault("learning_rate", LEARNING_RATE)
         if self.key != ORIGINAL:
             settings.setdefault("placement", PLACEMENT)
         return settings

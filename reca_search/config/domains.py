@@ -31,9 +31,15 @@ def is_fixed(domain: Domain) -> bool:
 
 
 def default_in(domain: Domain, default: Any) -> Scalar:
-    """The default where the domain has it, else the first choice or the nearer end of the range."""
+    """The default where the domain has it, else the first choice or the nearer end of the range.
+
+    A word such as `shared` has no nearer end, and gives the middle.
+    """
     if isinstance(domain, tuple):
         return default if default in domain else domain[0]
+    if isinstance(default, str):
+        middle = (domain.low * domain.high) ** 0.5 if domain.log else (domain.low + domain.high) / 2
+        return round(middle) if domain.integer else middle
     return domain.low if default is None else min(max(default, domain.low), domain.high)
 
 

@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from reca_search.activations.registry import SHARED
 from reca_search.config.parsing import parse
 from reca_search.config.study import FORMAT
 from reca_search.errors import InputError
@@ -81,6 +82,8 @@ class Format1Folder(StudyFolder):
             config["recipe"]["precision"] = (
                 "bfloat16" if self._devices[:1] == ["cuda"] else "float32"
             )
+        if "l2" in config["activation"]["settings"]:
+            config["activation"]["settings"].setdefault("learning_rate", SHARED)
         for part, key in ((config["activation"], "family"), (config["model"], "name")):
             if isinstance(part[key], str) and is_reference(part[key]):
                 file, _, name = part[key].removeprefix("code/").rpartition(":")

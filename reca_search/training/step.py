@@ -11,7 +11,7 @@ from reca_search.activations.factory import activations_in
 from reca_search.models.outputs import main_output
 from reca_search.training.allocator import keep_freed_memory
 from reca_search.training.network import Network
-from reca_search.training.recipes import Precision, Recipe
+from reca_search.training.recipes import Optimizer, Precision
 from reca_search.training.records import RunConfig
 from reca_search.user_code.process_state import seeded_process_state
 
@@ -42,7 +42,19 @@ class Step:
         # The gradient of the paper's penalty, l2 · Σθ², is a weight decay of 2 · l2.
         self._decays = torch.tensor([recipe.weight_decay, 2 * config.activation.l2], device=device)
         self.learning_rate = torch.tensor(recipe.learning_rate, dtype=torch.float32, device=device)
-        self._optimizer = _optimizer(recipe, [*self.trained.values()], self.learning_rate)
+        own_rate = config.activation.learning_rate if self.groups[1] else None
+        # The activations' own rate follows the weights' schedule, as a multiple of their rate.
+        self._own_factor = torch.tensor((own_rate or 0) / recipe.learning_rate, device=device)
+        self._own_rate = self._own_factor * self.learning_rate
+        shared = self.groups[0] if own_rate else [*self.trained.values()]
+        self._optimizers = [
+            _optimizer(kind, parameters, rate)
+            for kind, parameters, rate in (
+                (recipe.optimizer, shared, self.learning_rate),
+                ("adam", self.groups[1] if own_rate else [], self._own_rate),
+            )
+            if parameters
+        ]
 
     def _outputs(self, inputs: Tensor) -> Tensor:
         # Autocast's cache of cast weights cannot be captured in a CUDA graph.
@@ -58,7 +70,8 @@ class Step:
         """The step at the present learning rate."""
         if not self.model.training:
             self.model.train()
-        self._optimizer.zero_grad()
+        for optimizer in self._optimizers:
+            optimizer.zero_grad()
         with torch.enable_grad():
             loss = self._loss(self._outputs(inputs), targets)
             loss.backward()
@@ -67,7 +80,9 @@ class Step:
                 if used := [p for p in group if p.grad is not None]:
                     gradients: list[Any] = [p.grad for p in used]
                     torch._foreach_add_(gradients, torch._foreach_mul(used, decay))
-        self._optimizer.step()
+        torch.mul(self._own_factor, self.learning_rate, out=self._own_rate)
+        for optimizer in self._optimizers:
+            optimizer.step()
         return loss.detach()
 
     @torch.no_grad()
@@ -81,9 +96,9 @@ class Step:
         """Every tensor that the next step depends on: the tensors themselves, not copies."""
         model = {**dict(self.model.named_parameters()), **dict(self.model.named_buffers())}
         state = {f"model/{name}": tensor.detach() for name, tensor in model.items()}
+        slots = {p: each for opt in self._optimizers for p, each in opt.state.items()}
         for name, parameter in self.trained.items():
-            for slot, tensor in self._optimizer.state[parameter].items():
-                state[f"{slot}/{name}"] = tensor
+            state |= {f"{slot}/{name}": tensor for slot, tensor in slots[parameter].items()}
         return {**state, "decays": self._decays}
 
     def load(self, state: Mapping[str, Tensor]) -> None:
@@ -114,15 +129,15 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def _optimizer(recipe: Recipe, parameters: list[Any], rate: Tensor) -> torch.optim.Optimizer:
+def _optimizer(kind: Optimizer, parameters: list[Any], rate: Tensor) -> torch.optim.Optimizer:
     optimizer: torch.optim.Optimizer
-    if recipe.optimizer == "adam":
+    if kind == "adam":
         optimizer = torch.optim.Adam(parameters, rate, fused=True, capturable=rate.is_cuda)
         slots = ["exp_avg", "exp_avg_sq"]
         for parameter in parameters:
             optimizer.state[parameter]["step"] = torch.zeros_like(rate)
     else:
-        nesterov = recipe.optimizer == "nesterov"
+        nesterov = kind == "nesterov"
         optimizer = torch.optim.SGD(parameters, rate, MOMENTUM, nesterov=nesterov, fused=True)
         slots = ["momentum_buffer"]
     for parameter in parameters:

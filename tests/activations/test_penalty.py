@@ -62,3 +62,13 @@ def test_swap_refuses_an_l2_that_it_would_ignore(activation, settings):
     with pytest.raises(InputError, match=r"activations\.penalty\(.*activations\.parameter_groups"):
         swap(model, activation, X, **settings)
     assert swap(model, activation, X, l2=0)[0].shape == (4,)
+
+
+def test_swap_refuses_a_learning_rate_that_it_would_ignore():
+    with pytest.raises(InputError, match="belongs to an optimizer"):
+        swap(nn.Sequential(nn.ReLU()), "reca", X, learning_rate=0.01)
+
+
+def test_the_model_as_it_is_cannot_be_swapped_in():
+    with pytest.raises(InputError, match="nothing to swap"):
+        swap(nn.Sequential(nn.ReLU()), "original", X)

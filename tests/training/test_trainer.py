@@ -56,10 +56,11 @@ def test_bfloat16_is_close_to_float32_but_not_the_same(trial, digits):
     assert 0 < abs(low - full) < 0.05
 
 
-@pytest.mark.parametrize("case", ["reca", "adam", "dropout", "own"])
+@pytest.mark.parametrize("case", ["reca", "own rate", "adam", "dropout", "own"])
 def test_a_resumed_run_equals_an_uninterrupted_one_bit_for_bit(trial, digits, own, case):
     config = {
         "reca": trial(),
+        "own rate": trial(configure("reca", learning_rate=0.01)),
         "adam": trial("rrelu", optimizer="adam", learning_rate=0.01),
         "dropout": trial("prelu", ModelConfig("mobilenet_v3_small", {"width": 0.1})),
         "own": trial(f"{own}:Bent", f"{own}:Net"),
@@ -151,6 +152,24 @@ def test_activation_parameters_get_their_own_l2_and_nothing_else(trial, digits, 
     for name, parameter in step.trained.items():
         decay = 2 * 0.01 if ".activation." in name else 0.3
         torch.testing.assert_close(parameter.detach(), before[name] * (1 - decay))
+
+
+@pytest.mark.parametrize("granularity", ["layer", "neuron"])
+def test_a_familys_own_rate_is_an_adams_on_the_weights_schedule(trial, digits, granularity):
+    def moves(**own):
+        config = trial(configure("reca", granularity=granularity, **own), learning_rate=0.2)
+        step = Trainer(config, digits, "cpu").step
+        before = [[p.detach().clone() for p in group] for group in step.groups]
+        step(*next(digits.batches("train", "cpu").training(32, 0, 0, False)), learning_rate=0.1)
+        return [
+            torch.cat([(p.detach() - old).flatten() for p, old in zip(*pair, strict=True)])
+            for pair in zip(step.groups, before, strict=True)
+        ]
+
+    (weights, own), (shared_weights, _) = moves(learning_rate=0.004), moves()
+    # Adam's first step is its rate, whatever the gradient, and the schedule is at one half.
+    assert own.abs().median().item() == pytest.approx(0.002, rel=0.02)
+    assert torch.equal(weights, shared_weights)
 
 
 def test_learned_sites_hold_the_parameters_their_paths_and_the_function(trial, digits):

@@ -55,6 +55,12 @@ def swap(
             f"add reca_search.activations.penalty(model, {l2}) to your loss, and give your "
             "optimizer reca_search.activations.parameter_groups(model, weight_decay)"
         )
+    if config.learning_rate:
+        raise InputError(
+            f"swap cannot apply learning_rate={config.learning_rate}, which belongs to an "
+            "optimizer. Leave it out, and give an Adam the second of "
+            "reca_search.activations.parameter_groups(model, weight_decay)"
+        )
     options = SwapOptions(_patterns(include), _patterns(exclude), channel_dim)
     return replace_activations(model, config, example_input, options)
 
