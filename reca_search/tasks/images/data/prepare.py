@@ -27,27 +27,30 @@ def prepare(
 ) -> Dataset:
     """Download, decode and split the data, doing only what the cache does not hold yet.
 
-    Format 1 sampled even large images by their pixels. Given its `stored_fingerprint`, a study of
-    that time gets its own sample again.
+    Format 1 sampled even large images by their pixels, and gave an image in two classes the first.
+    Given its `stored_fingerprint`, a study of that time gets its own images again.
     """
     progress = progress or (lambda message: None)
     if not Path(config.dataset).is_absolute():
         return _prepare(find_named(config.dataset, progress), config, progress)
-    raw = read_own_folder(config, progress, may_sample=True)
-    dataset = _prepare(raw, config, progress)
-    if raw.sampled and stored_fingerprint not in (None, dataset.fingerprint):
-        return _prepare(read_own_folder(config, progress, may_sample=False), config, progress)
-    return dataset
+    dataset = _prepare(read_own_folder(config, progress, may_sample=True), config, progress)
+    if stored_fingerprint in (None, dataset.fingerprint):
+        return dataset
+    raw = read_own_folder(config, progress, may_sample=False)
+    earlier = _prepare(raw, config, progress, format_1=True)
+    return earlier if earlier.fingerprint == stored_fingerprint else dataset
 
 
-def _prepare(raw: RawDataset, config: DataConfig, progress: Notify) -> Dataset:
+def _prepare(
+    raw: RawDataset, config: DataConfig, progress: Notify, format_1: bool = False
+) -> Dataset:
     source = raw.source
     if config.mirror and source and not source.mirror:
         raise InputError(f"{source.name} cannot be mirrored: a flipped digit is not that digit")
     if config.groups and source:
         raise InputError(f"{source.name} has no groups; data.groups is for your own folders")
     table = decode(raw, config.image_size or (source.side if source else None), progress)
-    splits = split(table, config, raw)
+    splits = split(table, config, raw, format_1)
 
     height, width, _ = table.shape
     shape = (1 if table.grey else 3, height, width)

@@ -35,4 +35,3 @@ class RawDataset:
     notes: tuple[str, ...] = ()
     paths: Sequence[str] = ()  # of a user's images
     groups: NDArray[np.int64] | None = None  # a number for each image's group
-    sampled: bool = False  # whether the images that `per_class` leaves out are left out already

@@ -4,6 +4,7 @@ Images are taken in the order of their seeded digests. That order is random, and
 name, no order of listing and no library's random generator.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,8 @@ from reca_search.tasks.images.data.raw import TEST, TRAIN, VALIDATION, RawDatase
 VALIDATION_PERCENT = 10
 TEST_PERCENT = 20
 
+# More of a class under another label too is a misplaced folder, and not a few slips.
+CONFLICTS_PERCENT = 25
 CONFLICTS_SHOWN = 20
 
 Rows = NDArray[np.intp]
@@ -34,25 +37,15 @@ class Splits:
     notes: tuple[str, ...]
 
 
-def split(table: Decoded, config: DataConfig, raw: RawDataset) -> Splits:
+def split(table: Decoded, config: DataConfig, raw: RawDataset, format_1: bool = False) -> Splits:
     """Sample and split the table as `config` asks."""
     source, groups, parts = raw.source, raw.groups, table.parts
     if config.split == "paper":
         parts = np.where(parts == VALIDATION, TRAIN, parts)
-    rows = np.lexsort((table.labels, table.digests, parts))
-    notes = []
-    if source is None:
-        # A published set keeps its few repeats, so that scores compare with the literature's.
-        _, first, image = np.unique(table.digests[rows], return_index=True, return_inverse=True)
-        _refuse_conflicts(table, raw, rows[first[image]], rows)
-        kept = rows[np.sort(first)]
-        if len(kept) < len(rows):
-            in_test = np.sum(parts == TEST) - np.sum(parts[kept] == TEST)
-            notes.append(
-                f"Identical images count once: left out {len(rows) - len(kept):,}"
-                + (f", {in_test:,} of them from the test images" if in_test else "")
-            )
-        rows = kept
+    if source:  # it keeps its few repeats, so that scores compare with the literature's
+        rows, notes = np.lexsort((table.labels, table.digests, parts)), list[str]()
+    else:
+        rows, notes = distinct_rows(table.digests, table.labels, parts, raw.paths, format_1)
     if config.per_class is not None:
         rows = take_per_class(rows, config.per_class, table.labels, parts, groups)
 
@@ -97,18 +90,45 @@ def take_per_class(
     return rows[_ranks(classes[rows]) < count]
 
 
-def _refuse_conflicts(table: Decoded, raw: RawDataset, originals: Rows, copies: Rows) -> None:
-    differ = table.labels[originals] != table.labels[copies]
-    pairs = [
-        f"\n  {raw.paths[original]} and {raw.paths[copy]}"
-        for original, copy in zip(originals[differ], copies[differ], strict=True)
-    ]
-    if pairs:
-        more = f"\n  and {len(pairs) - CONFLICTS_SHOWN:,} more" if pairs[CONFLICTS_SHOWN:] else ""
-        raise InputError(
-            f"these files are the same image at {table.shape[0]}×{table.shape[1]} pixels, but lie "
-            f"in different classes; remove the wrong one:{''.join(pairs[:CONFLICTS_SHOWN])}{more}"
+def distinct_rows(
+    digests: NDArray[np.uint64],
+    labels: Column,
+    parts: Column,
+    paths: Sequence[str],
+    first_label_wins: bool = False,
+) -> tuple[Rows, list[str]]:
+    """A row for each image, in the lowest part that has it, and notes on those left out."""
+    rows, notes = np.lexsort((labels, digests, parts)), []
+    _, first, image = np.unique(digests[rows], return_index=True, return_inverse=True)
+    kept, originals = rows[np.sort(first)], rows[first[image]]
+    if len(kept) < len(rows):
+        in_test = np.sum(parts == TEST) - np.sum(parts[kept] == TEST)
+        notes.append(
+            f"Identical images count once: left out {len(rows) - len(kept):,}"
+            + (f", {in_test:,} of them from the test images" if in_test else "")
         )
+    conflicts = np.column_stack([originals, rows])[labels[originals] != labels[rows]]
+    if not len(conflicts):
+        return kept, notes
+
+    named = "".join(f"\n  {paths[a]} and {paths[b]}" for a, b in conflicts[:CONFLICTS_SHOWN])
+    if len(conflicts) > CONFLICTS_SHOWN:
+        named += f"\n  and {len(conflicts) - CONFLICTS_SHOWN:,} more"
+    classes, counts = np.unique(labels[np.unique(conflicts)], return_counts=True)
+    if np.any(100 * counts > CONFLICTS_PERCENT * np.bincount(labels)[classes]):
+        raise InputError(
+            f"over {CONFLICTS_PERCENT}% of a class's files are, at the study's image size, the "
+            f"same image as a file of another class; remove the wrong ones:{named}"
+        )
+    if first_label_wins:
+        return kept, [*notes, f"As in the stored study, each pair has its first label:{named}"]
+    # A test label must not change the training images, so only a label in its own part counts.
+    in_doubt = [original for original, copy in conflicts if parts[original] == parts[copy]]
+    notes.append(
+        "Left out images that lie in two classes: both files of a pair, or the second if they are "
+        f"in different splits:{named}"
+    )
+    return kept[~np.isin(kept, in_doubt)], notes
 
 
 def _ranks(labels: Column) -> Rows:

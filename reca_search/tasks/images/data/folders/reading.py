@@ -24,7 +24,7 @@ from reca_search.tasks.images.data.folders.pixel_range import find_pixel_range
 from reca_search.tasks.images.data.folders.pool import map_files
 from reca_search.tasks.images.data.raw import TEST, TRAIN, Images, RawDataset
 from reca_search.tasks.images.data.registry import SOURCES, Source
-from reca_search.tasks.images.data.splits import Column, Rows, take_per_class
+from reca_search.tasks.images.data.splits import Column, Rows, distinct_rows, take_per_class
 
 # Where images have more pixels than this, in all and on average, `per_class` decodes only its own.
 LARGE_FOLDER_PIXELS = 100_000_000
@@ -80,9 +80,14 @@ def read_own_folder(config: DataConfig, progress: Notify, may_sample: bool) -> R
     groups = find_groups(folder.images, config)
     # Every header is read, so that a bad file is named at once.
     headers = [pictures.Header(*h) for h in folder.survey(pictures.read_header, progress).tolist()]
-    rows = np.arange(len(headers))
+    rows, notes = np.arange(len(headers)), folder.notes
     if config.per_class and may_sample and _is_large(headers):
-        rows = _sample(folder, folder.survey(_digest_of_file, progress), config.per_class, groups)
+        # In the order of the files' digests, and not their pixels'.
+        digests, paths = folder.survey(_digest_of_file, progress), [i.path for i in folder.images]
+        distinct, left_out = distinct_rows(digests, folder.labels, folder.parts, paths)
+        taken = take_per_class(distinct, config.per_class, folder.labels, folder.parts, groups)
+        if len(taken) < len(distinct):
+            rows, notes = np.sort(taken), (*notes, *left_out)
     sampled = len(rows) < len(headers)
 
     def read(side: int | None) -> Images:
@@ -96,10 +101,9 @@ def read_own_folder(config: DataConfig, progress: Notify, may_sample: bool) -> R
         folder.version,
         read,
         source=None,
-        notes=folder.notes,
+        notes=notes,
         paths=[folder.images[row].path for row in rows],
         groups=None if groups is None else groups[rows],
-        sampled=sampled,
     )
 
 
@@ -120,18 +124,6 @@ def _list_images(path: Path) -> _Folder:
         raise InputError(f"{path} holds fewer than two classes of images; {layout.EXPECTED}")
     labels, parts = np.array(_labels(images, classes)), np.array([i.part for i in images])
     return _Folder(place, version, classes, images, labels, parts, tuple(notes), tiny_imagenet)
-
-
-def _sample(folder: _Folder, digests: Column, per_class: int, groups: Column | None) -> Rows:
-    """The rows that `per_class` takes, in the order of the files' digests and not their pixels'."""
-    rows = np.lexsort((folder.parts, folder.labels, digests))
-    is_copy = np.append(False, np.diff(digests[rows]) == 0)
-    conflicts = np.flatnonzero(is_copy & np.append(False, np.diff(folder.labels[rows]) != 0))
-    taken = take_per_class(rows[~is_copy], per_class, folder.labels, folder.parts, groups)
-    if len(taken) == np.sum(~is_copy):
-        return np.sort(rows)
-    # Copies under two labels come along, so that they are named as any others are.
-    return np.unique(np.concatenate([taken, rows[conflicts], rows[conflicts - 1]]))
 
 
 def _labels(images: Sequence[layout.ImageFile], classes: tuple[str, ...]) -> list[int]:

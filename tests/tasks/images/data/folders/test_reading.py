@@ -182,11 +182,36 @@ def test_a_users_validation_split_is_used_as_given(folder, prepared, stored):
     assert (capped.train_size, capped.validation_size, capped.test_size) == (6, 4, 2)
 
 
-@pytest.mark.parametrize("twin", ["train/b/twin.bmp", "test/b/twin.bmp"])
-def test_one_image_under_two_labels_is_refused_with_both_files(folder, prepared, save, twin):
-    root = folder({"train/a": 5, "train/b": 5, "test/a": 2})
-    save(root / twin, Image.open(root / "train/a/3.png"))
-    with pytest.raises(InputError, match=rf"same image(?s:.*)train/a/3\.png and .*{twin}"):
+def test_an_image_under_two_labels_is_left_out_and_both_files_are_named(folder, prepared, save):
+    root = folder({"a": 9, "b": 9})
+    twin = save(root / "b/twin.bmp", Image.open(root / "a/3.png"))
+    data = prepared(root)
+    assert f"{root / 'a/3.png'} and {twin}" in data.notes[-1]
+    twin.unlink()
+    first_label = prepared(root).fingerprint
+    (root / "a/3.png").rename(root.parent / "3.png")
+    assert prepared(root).fingerprint == data.fingerprint != first_label
+
+    # Format 1 gave it the first label, and a study of that time goes on with it.
+    for path in (root / "a/3.png", twin):
+        save(path, Image.open(root.parent / "3.png"))
+    assert prepare(data.config, stored_fingerprint=first_label).fingerprint == first_label
+    assert prepare(data.config, stored_fingerprint="of other images") == data
+
+
+def test_another_label_in_the_test_folder_does_not_change_the_training_images(folder, prepared):
+    root = folder({"train/a": 5, "train/b": 5, "test/b": 2})
+    clean = prepared(root)
+    shutil.copy(root / "train/a/3.png", root / "test/b/twin.png")
+    data = prepared(root)
+    assert data.fingerprint == clean.fingerprint
+    assert f"a/3.png and {root / 'test/b/twin.png'}" in data.notes[1]
+
+
+def test_a_class_that_is_largely_a_copy_of_another_is_refused(folder, prepared):
+    root = folder({"a": 3, "b": 40, "c": 40})
+    shutil.copytree(root / "a", root / "a copy")
+    with pytest.raises(InputError, match=r"same image(?s:.*)a/1\.png and .*a copy/1\.png"):
         prepared(root)
 
 
@@ -222,8 +247,8 @@ def test_a_stored_study_keeps_the_sample_that_it_drew_by_pixels(large, prepared,
 
 
 def test_conflicting_labels_are_named_outside_the_sample_too(large, prepared):
+    clean = prepared(large, per_class=2)
     for index in range(9):
-        shutil.copy(large / f"test/a/{index}.png", large / f"train/b/twin{index}.png")
-    with pytest.raises(InputError) as error:
-        prepared(large, per_class=2)
-    assert str(error.value).count("twin") == 9
+        shutil.copy(large / f"train/a/{index}.png", large / f"test/b/twin{index}.png")
+    data = prepared(large, per_class=2)
+    assert (data.fingerprint, data.notes[-1].count("twin")) == (clean.fingerprint, 9)
