@@ -13,7 +13,7 @@ from reca_search.cache import Notify, cache_root, digest_of, fill
 from reca_search.tasks.images.data.raw import Images, RawDataset
 
 # Raise this when the same files would decode to other pixels, or the table changes.
-FORMAT = 2
+FORMAT = 3
 
 # Images are ordered by their keyed digest, so this is the seed of every split.
 SPLIT_SEED = b"reca-search"

@@ -1,5 +1,6 @@
 """Reads one image file as a viewer would show it."""
 
+import io
 import sys
 import warnings
 from collections.abc import Iterator
@@ -120,7 +121,14 @@ def _raw_mode(arguments: Any) -> Any:
     return arguments[0] if isinstance(arguments, tuple) else arguments
 
 
+def _ppm_maximum(file: ImageFile) -> int:
+    arguments = file.tile[0].args
+    return arguments[1] if isinstance(arguments, tuple) else 255
+
+
 def _white(file: ImageFile) -> int:
+    if file.format == "PPM" and file.mode == "RGB":
+        return 65535 if _ppm_maximum(file) > 255 else 0
     tiles = file.tile if file.format in ("PNG", "TIFF") else []
     deep_colour = any(_raw_mode(tile.args) in _LOW_BYTES for tile in tiles)
     return 65535 if deep_colour else _WHITE.get(file.mode, 0)
@@ -132,6 +140,12 @@ def _values(file: ImageFile) -> NDArray[Any]:
         if not np.isfinite(values).all():
             raise ValueError("some of its values are NaN or infinite")
         return values
+    if file.format == "PPM":  # Pillow keeps the depth of grey only, so read a grey one 3× as wide
+        kind = "P2" if file.tile[0].codec_name == "ppm_plain" else "P5"
+        header = f"{kind} {3 * file.width} {file.height} {_ppm_maximum(file)}\n".encode()
+        body = np.fromfile(file.filename, np.uint8, offset=file.tile[0].offset).tobytes()
+        grey = Image.open(io.BytesIO(header + body))
+        return np.asarray(grey).reshape(file.height, file.width, 3)
     if file.tile[0].codec_name == "libtiff" and file.getexif().get(tiff.PLANAR_CONFIGURATION) == 2:
         raise ValueError("compressed planes of 16-bit colour are not supported; convert it to PNG")
     colours = 0 if file.tile[0].args == "LA;16B" else slice(3)

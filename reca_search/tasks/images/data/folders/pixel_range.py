@@ -43,12 +43,16 @@ def find_pixel_range(whites: Mapping[str, int]) -> Range | None:
 def _measure(path: str) -> tuple[float, float, float, float]:
     """An image's lowest and highest value without its hot and dead pixels, and then with them."""
     values = np.atleast_3d(read_values(path))
-    # Such a pixel differs from its neighbours, so it moves no median of 3 × 3 pixels.
+    least, most = float(values.min()), float(values.max())
+    # Scanners and maps mark "no data" by one negative value far below the rest, such as -32,768.
+    if least < 0 and (rest := values[values > least]).size and rest.min() < most:
+        values = np.maximum(values, _range_near(values, float(rest.min()), most)[0])
+    # A hot pixel differs from its neighbours, so it moves no median of 3 × 3 pixels.
     padded = np.pad(values, ((1, 1), (1, 1), (0, 0)), "reflect")
     step = 1 + max(values.shape) // 256
     medians = np.median(sliding_window_view(padded, (3, 3), (0, 1))[::step, ::step], (-2, -1))
     low, high = _range_near(values, medians.min(), medians.max())
-    return low, high, float(values.min()), float(values.max())
+    return low, high, least, most
 
 
 def _range_near(values: NDArray[Any], low: float, high: float) -> Range:

@@ -17,6 +17,7 @@ from reca_search.errors import InputError
 from reca_search.settings import spelling
 from reca_search.tasks.images.data import pictures
 from reca_search.tasks.images.data.config import DataConfig
+from reca_search.tasks.images.data.decoded import FORMAT
 from reca_search.tasks.images.data.folders import layout
 from reca_search.tasks.images.data.folders.groups import find_groups
 from reca_search.tasks.images.data.folders.listing import list_folder
@@ -54,7 +55,9 @@ class _Folder:
         """`function` of each file, kept in the cache."""
         file = cache_root() / "surveyed" / digest_of(self.place, function.__name__) / "values.npy"
         results = map_files(function, [image.path for image in self.images])
-        fill(file.parent, self.version, lambda: np.save(file, list(results)), progress)
+        fill(
+            file.parent, f"{FORMAT} {self.version}", lambda: np.save(file, list(results)), progress
+        )
         return np.load(file)
 
     def published(self, source: Source) -> RawDataset:

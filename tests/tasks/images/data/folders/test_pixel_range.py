@@ -89,3 +89,23 @@ def test_floats_beside_ten_bit_files_have_no_one_scale(scans, save, prepared):
     save(root / "train/0/float.tif", RAMP.astype(np.float32))
     with pytest.raises(InputError, match=r"no one scale fits .*float\.tif"):
         prepared(root)
+
+
+@pytest.mark.parametrize(("most", "plain"), [(65535, False), (65535, True), (4095, False)])
+def test_a_deep_ppm_gives_what_the_same_tiff_gives(scans, save_tiff, prepared, stored, most, plain):
+    def save_ppm(path, image):
+        text = " ".join(map(str, image.ravel())).encode()
+        header = f"P{3 if plain else 6} 16 16 {most}\n".encode()
+        path.write_bytes(header + (text if plain else image.astype(">u2").tobytes()))
+
+    def coloured(image, index):
+        return np.dstack([image, image.T, image // 2])
+
+    tiffs = prepared(scans(0, 255, change=coloured, write=save_tiff))
+    assert stored(prepared(scans(0, 255, change=coloured, write=save_ppm))) == stored(tiffs)
+
+
+@pytest.mark.parametrize(("fill", "dtype"), [(-32768, "i4"), (-9999, "f4"), (-3.4e38, "f4")])
+def test_a_border_of_no_data_does_not_set_the_range(scans, prepared, fill, dtype):
+    root = scans(-1000, 1000, dtype, lambda image, _: np.pad(image, 4, constant_values=fill))
+    assert prepared(root).pixel_range == (-1000, 1000)
