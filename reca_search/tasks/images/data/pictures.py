@@ -65,8 +65,8 @@ def suffix_of(path: str) -> str:
 def is_picture(path: str) -> bool:
     """Whether the file's content is an image, whatever its name."""
     try:
-        with _opened(path):
-            return True
+        with _opened(path) as file:
+            return file.format not in ("BUFR", "GRIB", "HDF5", "MPEG")  # Pillow only names these
     except InputError as error:
         return not isinstance(error, _NotAnImage)
 

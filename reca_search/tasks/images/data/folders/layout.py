@@ -13,7 +13,7 @@ ANNOTATIONS = "val/val_annotations.txt"  # Tiny ImageNet's
 EXPECTED = "expected <class>/<image>, or train/<class>/<image> and test/<class>/<image>"
 
 _SPLITS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("train", "training", "trainval"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), VALIDATION),
     **dict.fromkeys(("test", "testing", "holdout"), TEST),
 }
@@ -36,9 +36,6 @@ def unwrapped(root: Listing) -> Listing:
 
 def label_images(root: Listing, notes: list[str]) -> list[ImageFile]:
     """Each image's class and split, from the folders that it lies in."""
-    others = [path for folder in root.walk() for path in folder.others]
-    if others:
-        notes.append(f"Left out files that are not images: {len(others):,}, such as {others[0]}")
     if _holds_splits(root):
         if root.images:
             notes.append(

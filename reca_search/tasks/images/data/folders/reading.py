@@ -113,18 +113,24 @@ def read_own_folder(config: DataConfig, progress: Notify, may_sample: bool) -> R
 def _list_images(path: Path) -> _Folder:
     place, notes = str(path.resolve()), list[str]()
     try:
-        root = layout.unwrapped(list_folder(place))
+        listing = list_folder(place)
+        root = layout.unwrapped(listing)
         annotations = Path(root.path, layout.ANNOTATIONS)
         if tiny_imagenet := annotations.is_file():
             images, read_too = layout.label_tiny_imagenet(root), [str(annotations)]
         else:
+            if others := [path for folder in listing.walk() for path in folder.others]:
+                notes += [
+                    f"Left out files that are not images: {len(others):,}, such as {others[0]}"
+                ]
             images, read_too = layout.label_images(root, notes), []
         version = version_of([image.path for image in images] + read_too)
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}") from None
     classes = tuple(sorted({image.label for image in images if image.part == TRAIN}))
     if len(classes) < 2:
-        raise InputError(f"{path} holds fewer than two classes of images; {layout.EXPECTED}")
+        cause = f"{path} holds fewer than two classes of images; {layout.EXPECTED}"
+        raise InputError(". ".join([cause, *(n for n in notes[:3] if n.startswith("Left out"))]))
     labels, parts = np.array(_labels(images, classes)), np.array([i.part for i in images])
     return _Folder(place, version, classes, images, labels, parts, tuple(notes), tiny_imagenet)
 

@@ -47,6 +47,7 @@ def test_a_messy_folder_gives_the_same_data_as_its_clean_twin(tmp_path, noise, s
         ({"train/a": 10, "train/b": 10, "val/a": 3, "val/b": 3}, (20, 6)),
         ({"train/a": 10, "train/b": 10, "valid/A": 3, "test/a": 1, "test/B": 1}, (23, 2)),
         ({"train/a": 10, "train/b": 10, "val/a": 3, "test": 5}, (20, 3)),
+        ({"trainval/a": 10, "trainval/b": 10, "test/a": 3, "test/b": 3}, (20, 6)),
         ({"training_set/a": 10, "training_set/b": 10, "test_set/b": 7}, (20, 7)),
         (
             {
@@ -93,6 +94,28 @@ def test_the_usual_layouts_are_understood(folder, prepared, counts, expected):
 def test_a_layout_that_is_unclear_is_refused(folder, prepared, counts, message):
     with pytest.raises(InputError, match=message):
         prepared(folder(counts))
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("model.h5", b"\x89HDF\r\n\x1a\n"),
+        ("train/a/clip.mpg", b"\0\0\1\xb3\x14\0\xf0\x13"),
+        ("test/a/scan.npy", b"\x93NUMPY"),
+    ],
+)
+def test_a_file_that_is_no_image_is_named_wherever_it_lies(folder, prepared, name, start):
+    root = folder({"train/a": 4, "train/b": 4})
+    clean = prepared(root)
+    (root / name).parent.mkdir(parents=True, exist_ok=True)
+    (root / name).write_bytes(start + bytes(600))
+    data = prepared(root)
+    assert (data.fingerprint, name in data.notes[0]) == (clean.fingerprint, True)
+
+    for image in list(root.rglob("*.png")):
+        image.unlink()
+    with pytest.raises(InputError, match=f"fewer than two classes.*not images.*{name}"):
+        prepared(root)
 
 
 def cut_off(path):
