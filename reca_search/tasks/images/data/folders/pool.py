@@ -6,6 +6,7 @@ Threads would not help, since small images are bound by Python. joblib's pool, u
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -26,6 +27,10 @@ T = TypeVar("T")
 BYTES_PER_WORKER = 16_000_000
 BYTES_PER_FILE = 10_000
 BYTES_PER_BATCH = 1_000_000
+
+# After a kill, joblib's tracker frees the pool's semaphores and warns that it did. It is a process
+# of its own, which takes its warning options from this list.
+sys.warnoptions.append("ignore:resource_tracker::joblib.externals.loky.backend.resource_tracker")
 
 
 def map_files(function: Callable[[str], T], paths: Sequence[str]) -> Generator[T, None, None]:

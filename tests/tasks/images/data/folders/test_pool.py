@@ -51,7 +51,7 @@ def test_a_worker_that_dies_is_reported(paths):
         list(pool.map_files(lambda path: os.kill(os.getpid(), 9), paths))
 
 
-def test_an_unguarded_script_runs_once_and_its_workers_do_not_outlive_a_kill(paths, tmp_path):
+def test_an_unguarded_script_runs_once_and_a_kill_leaves_no_worker_and_no_warning(paths, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(f"""
 import functools, psutil
@@ -64,7 +64,7 @@ next(results)
 print(*(child.pid for child in psutil.Process().children()), flush=True)
 input()
 """)
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([sys.executable, script], **pipes) as run:
         children = [psutil.Process(int(pid)) for pid in run.stdout.readline().split()]
         run.kill()
