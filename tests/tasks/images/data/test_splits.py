@@ -53,7 +53,9 @@ def test_splits_are_a_stratified_partition_whatever_the_order_of_files(sizes, of
 
 def test_per_class_caps_each_source_split_and_smaller_samples_nest():
     table = table_of([100, 10], [30, 5])
-    small, large = (split(table, replace(OFFICIAL, per_class=n), CIFAR) for n in (20, 50))
+    small, large = (
+        split(table, OFFICIAL.model_copy(update={"per_class": n}), CIFAR) for n in (20, 50)
+    )
     assert counts(table, small) == [[18, 9], [2, 1], [20, 5]]
     assert {*small.train, *small.validation} < {*large.train, *large.validation}
 
@@ -88,7 +90,7 @@ def test_a_class_of_one_image_trains_and_is_mentioned():
 
 def test_too_few_images_for_validation_are_refused():
     with pytest.raises(InputError, match="no validation images with per_class: 1"):
-        split(table_of([9, 9], [3, 3]), replace(OFFICIAL, per_class=1), OWN)
+        split(table_of([9, 9], [3, 3]), OFFICIAL.model_copy(update={"per_class": 1}), OWN)
 
 
 @seeded
