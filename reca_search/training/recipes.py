@@ -6,7 +6,7 @@ from typing import Literal
 
 RecipeName = Literal["standard", "paper"]
 Optimizer = Literal["sgd", "nesterov", "adam"]
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,13 @@ _PAPER_BY_MODEL = {
     "densenet121_bc": _PAPER_DENSENET,
     "mobilenet_v3_small": replace(PAPER, epochs=250, batch_size=64),
 }
+
+
+def auto_precision(capability: tuple[int, int] | None) -> Precision:
+    """What the tensor cores of a GPU of that compute capability take. None stands for a CPU."""
+    if capability is None or capability < (7, 0):
+        return "float32"
+    return "float16" if capability < (8, 0) else "bfloat16"
 
 
 def find_recipe(name: RecipeName, model: object, optimizer: Optimizer | None = None) -> Recipe:

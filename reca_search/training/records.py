@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from reca_search.activations.registry import ActivationConfig
 from reca_search.models.registry import ModelConfig
 from reca_search.tasks.metric import Scores
 from reca_search.training.recipes import Recipe
 from reca_search.user_code.reference import CodeReference
+
+# How a run takes its steps: in plain torch, or replayed from a CUDA graph.
+StepKind = Literal["eager", "graph", "compiled graph"]
+# A shorter run is over before compiling has paid, so its graphs hold torch's own kernels.
+STEPS_WORTH_COMPILING = 1000
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """One optimizer step, and one prediction, in eager torch."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -10,9 +10,10 @@ from torch import Tensor
 from reca_search.activations.factory import activations_in
 from reca_search.models.outputs import main_output
 from reca_search.training.allocator import keep_freed_memory
+from reca_search.training.loss_scale import LossScale
 from reca_search.training.network import Network
-from reca_search.training.recipes import Optimizer, Precision
-from reca_search.training.records import RunConfig
+from reca_search.training.recipes import Optimizer, Precision, auto_precision
+from reca_search.training.records import RunConfig, StepKind
 from reca_search.user_code.process_state import seeded_process_state
 
 MOMENTUM = 0.9
@@ -25,13 +26,15 @@ class Step:
     graph of the step follows the schedule and works on a restored `state`.
     """
 
+    kind: StepKind = "eager"
+
     def __init__(self, network: Network, config: RunConfig, device: torch.device) -> None:
         keep_freed_memory()
         recipe = config.recipe
         self.device = device
         self.model = network.model.to(device)
         self.memory_format, self._loss = network.memory_format, network.task.loss
-        self.bfloat16 = resolve_precision(recipe.precision, device.type) == "bfloat16"
+        self.dtype: torch.dtype = getattr(torch, resolve_precision(recipe.precision, device.type))
         self.activations = activations_in(self.model, config.activation.family)
         own = {p for module in self.activations.values() for p in module.parameters()}
         self.trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
@@ -55,10 +58,12 @@ class Step:
             )
             if parameters
         ]
+        self._scale = LossScale(self._optimizers, device) if self.dtype == torch.float16 else None
 
     def _outputs(self, inputs: Tensor) -> Tensor:
+        half = None if self.dtype == torch.float32 else self.dtype
         # Autocast's cache of cast weights cannot be captured in a CUDA graph.
-        with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
+        with torch.autocast(self.device.type, half, bool(half), cache_enabled=False):
             return main_output(self.model(inputs.to(memory_format=self.memory_format))).float()
 
     def __call__(self, inputs: Tensor, targets: Tensor, learning_rate: float) -> Tensor:
@@ -72,9 +77,12 @@ class Step:
             self.model.train()
         for optimizer in self._optimizers:
             optimizer.zero_grad()
-        with torch.enable_grad():
+        with torch.enable_grad(), _cudnn_settings():
             loss = self._loss(self._outputs(inputs), targets)
-            loss.backward()
+            if self._scale:
+                loss = self._scale.backward(loss, [*self.trained.values()])
+            else:
+                loss.backward()
         with torch.no_grad():
             for group, decay in zip(self.groups, self._decays, strict=True):
                 if used := [p for p in group if p.grad is not None]:
@@ -90,7 +98,8 @@ class Step:
         """The outputs, in evaluation mode."""
         if self.model.training:
             self.model.eval()
-        return self._outputs(inputs)
+        with _cudnn_settings():
+            return self._outputs(inputs)
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that the next step depends on: the tensors themselves, not copies."""
@@ -99,6 +108,8 @@ class Step:
         slots = {p: each for opt in self._optimizers for p, each in opt.state.items()}
         for name, parameter in self.trained.items():
             state |= {f"{slot}/{name}": tensor for slot, tensor in slots[parameter].items()}
+        if self._scale:
+            state |= {"loss_scale": self._scale.scale, "good_steps": self._scale.good_steps}
         return {**state, "decays": self._decays}
 
     def load(self, state: Mapping[str, Tensor]) -> None:
@@ -108,12 +119,18 @@ class Step:
 
 
 def resolve_precision(precision: Precision, device: str) -> Precision:
-    """What `auto` means on a device: bfloat16 on GPUs, unless one of this machine's lacks it."""
+    """The precision to train in on this process's device."""
     if precision != "auto":
         return precision
-    cards = range(torch.cuda.device_count() if device == "cuda" else 0)
-    old_card = any(torch.cuda.get_device_capability(card) < (8, 0) for card in cards)
-    return "bfloat16" if device == "cuda" and not old_card else "float32"
+    return auto_precision(torch.cuda.get_device_capability() if device == "cuda" else None)
+
+
+def _cudnn_settings() -> AbstractContextManager[None]:
+    """cuDNN keeps the first algorithm that it finds for a shape, so every call must ask it to tune.
+
+    Left to itself, it would also compute float32 as TF32, which has float16's ten bits.
+    """
+    return torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False)
 
 
 @contextmanager

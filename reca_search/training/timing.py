@@ -21,7 +21,8 @@ def seconds_per_epoch(config: RunConfig, task: Task, device: str) -> float:
     if device == "cpu":
         size = min(size, max(8, int(_CPU_FLOPS / max(1, trainer.cost.flops))))
     batch = next(trainer.training.training(size, config.seed, 0, config.recipe.augment))
-    step = trainer.chosen_step(batch)
+    trainer.prepare()
+    step = trainer.chosen_step
     step(*batch, 0.0).item()  # compiles kernels and takes memory
     start = time.perf_counter()
     for steps in itertools.count(1):  # noqa: B007

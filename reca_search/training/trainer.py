@@ -1,6 +1,5 @@
 """One training run, an epoch at a time."""
 
-import itertools
 import math
 import time
 import zlib
@@ -8,7 +7,7 @@ import zlib
 import numpy as np
 import torch
 
-from reca_search.tasks.task import Batch, Task
+from reca_search.tasks.task import Task
 from reca_search.training import checkpoints, probing
 from reca_search.training.cuda.graph import Replay, choose_step
 from reca_search.training.learned import LearnedSite
@@ -33,23 +32,37 @@ class Trainer:
         self.step = Step(network, config, torch.device(device))
         self.training = task.batches("full" if config.final else "train", device)
         self.scoring = task.batches("test" if config.final else "validation", device)
-        self._chosen: Step | Replay | None = None
+        self.chosen_step: Step | Replay = self.step  # on a GPU, `prepare` makes it a replay
+        self._prepared = False
         self._paths = [probing.spreads(self.step)]
         if checkpoint is not None:
             self.history, self._paths = checkpoints.restore(self.step, checkpoint)
+
+    def prepare(self) -> None:
+        """Choose how to take the steps, which on a GPU means compiling. No epoch's time has it."""
+        if self._prepared:
+            return
+        recipe, number = self.config.recipe, len(self.history) + 1
+        batches = self.training.training(
+            recipe.batch_size, self.config.seed, number, recipe.augment
+        )
+        steps = recipe.epochs * self.training.steps(recipe.batch_size)
+        if chosen := choose_step(self.step, next(batches), steps):
+            self.chosen_step, self._prepared = chosen, True
 
     def run_epoch(self) -> Epoch:
         """Train for the next epoch, score if it is due, and add the result to `history`."""
         recipe, number = self.config.recipe, len(self.history) + 1
         if number > recipe.epochs:
             raise ValueError(f"all {recipe.epochs} epochs have been run")
+        self.prepare()
         start = time.perf_counter()
         scored = None
         # Dropout then depends on the seed and the epoch alone, so a resumed run repeats it.
         with seeded(zlib.crc32(f"{self.config.seed}/{number}".encode()), self.step.device):
             train_loss = self._train(number)
             if not self.config.final or number == recipe.epochs:
-                predict = (self._chosen or self.step).predict
+                predict = self.chosen_step.predict
                 scored = self.task.evaluate(predict, self.scoring.evaluation(recipe.batch_size))
         if scored and not all(map(math.isfinite, scored.values())):
             raise Diverged(f"the outputs were not finite after epoch {number}")
@@ -58,13 +71,6 @@ class Trainer:
         self.history.append(Epoch(number, train_loss, rate, time.perf_counter() - start, scored))
         return self.history[-1]
 
-    def chosen_step(self, batch: Batch) -> Step | Replay:
-        """`step`, or on a GPU its replay for batches like this one."""
-        recipe = self.config.recipe
-        steps = recipe.epochs * self.training.steps(recipe.batch_size)
-        self._chosen = self._chosen or choose_step(self.step, batch, steps)
-        return self._chosen or self.step
-
     def _train(self, number: int) -> float:
         """Run the epoch's steps, and return the mean loss."""
         recipe, device = self.config.recipe, self.step.device
@@ -72,13 +78,11 @@ class Trainer:
         batches = self.training.training(
             recipe.batch_size, self.config.seed, number, recipe.augment
         )
-        first = next(batches)
         every = 1 if device.type == "cpu" else GPU_STEPS_PER_CHECK
         losses, sizes = torch.zeros(steps, device=device), []
-        train = self.chosen_step(first)
-        for index, (inputs, targets) in enumerate(itertools.chain([first], batches)):
+        for index, (inputs, targets) in enumerate(batches):
             progress = (number - 1 + index / steps) / recipe.epochs
-            losses[index] = train(inputs, targets, recipe.learning_rate_at(progress))
+            losses[index] = self.chosen_step(inputs, targets, recipe.learning_rate_at(progress))
             sizes.append(len(targets))
             due = index % every == 0 or index == steps - 1
             if due and not (worst := float(losses.max())) < self.task.hopeless_loss:

@@ -48,10 +48,11 @@ def test_it_learns_the_digits(trial, activation, recipe):
     assert 0.95 < score["top1"] <= score["top5"] <= 1
 
 
-def test_bfloat16_is_close_to_float32_but_not_the_same(trial, digits):
+@pytest.mark.parametrize("half", ["bfloat16", "float16"])
+def test_half_precision_is_close_to_float32_but_not_the_same(trial, digits, half):
     low, full = (
         finished(trial(epochs=1, precision=precision), digits).history[0].train_loss
-        for precision in ("bfloat16", "auto")
+        for precision in (half, "auto")
     )
     assert 0 < abs(low - full) < 0.05
 

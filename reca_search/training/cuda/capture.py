@@ -1,5 +1,6 @@
 """Makes a piece of a step cheap to launch on a GPU: fused by the compiler, and as a CUDA graph."""
 
+import gc
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -48,7 +49,7 @@ def compiling(model: nn.Module) -> Iterator[None]:
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all captures, since cuBLAS keeps a workspace for each stream that it has seen."""
+    """One for all captures, since the allocator keeps freed memory apart for each stream."""
     return torch.cuda.Stream(device)
 
 
@@ -64,11 +65,25 @@ def _aside(device: torch.device) -> Iterator[torch.cuda.Stream]:
         main.wait_stream(side)
 
 
+@contextmanager
+def _own_workspace() -> Iterator[None]:
+    """Make cuBLAS allocate its workspace anew within the block, and keep it from later work.
+
+    Otherwise all graphs of a stream use one workspace, which torch frees with any of them
+    (pytorch issue 193402). Allocated during a capture, it belongs to that graph's memory pool.
+    """
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+
+
 def captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
     """`work` as a CUDA graph. Its result is overwritten by the next replay."""
     if device.type != "cuda":
         return work
-    with _aside(device) as stream, torch.backends.cudnn.flags(True, benchmark=True):
+    with _aside(device) as stream:
         work()  # compiling and tuning cannot be captured
         # Work that waits for the GPU must fail here: a failed capture is hard to undo.
         mode = torch.cuda.get_sync_debug_mode()
@@ -78,8 +93,12 @@ def captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], T
             work()
         finally:
             torch.cuda.set_sync_debug_mode(mode)
+        gc.collect()  # so that no earlier graph is destroyed during the capture
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        with (
+            _own_workspace(),
+            torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+        ):
             result = work()
 
     def replay() -> Tensor:

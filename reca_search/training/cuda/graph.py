@@ -1,26 +1,17 @@
 """The GPU's step: replayed from CUDA graphs, once they have agreed with the eager step."""
 
-import pickle
-import random
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from reca_search.activations.parametric import recomputing
 from reca_search.tasks.task import Batch
+from reca_search.training.cuda.agreement import Agreement
 from reca_search.training.cuda.capture import captured, compiling
+from reca_search.training.cuda.errors import is_gpu_fault, is_out_of_memory
+from reca_search.training.records import STEPS_WORTH_COMPILING, StepKind
 from reca_search.training.step import Step, seeded
-
-# A shorter run is over before compiling has paid, so its graphs hold torch's own kernels.
-STEPS_WORTH_COMPILING = 1000
-# Past this loss, rounding decides the gradients, and a comparison shows nothing.
-_COMPARABLE = 100.0
-_CHECK_RATE = 0.01
 
 
 class Replay:
@@ -30,7 +21,8 @@ class Replay:
     """
 
     def __init__(self, step: Step, batch: Batch, compiled: bool) -> None:
-        self._step, self.compiled = step, compiled
+        self._step = step
+        self.kind: StepKind = "compiled graph" if compiled else "graph"
         self._inputs, self._targets = batch[0].clone(), batch[1].clone()
         step.learning_rate.zero_()
         self._update, self._predict = (
@@ -57,45 +49,6 @@ class Replay:
         return self._predict()
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    """What one batch did, from a given state."""
-
-    loss: float
-    results: list[Tensor]  # the outputs in evaluation, and the change to each group of parameters
-    draws_on_the_host: bool
-
-    def agrees_with(self, eager: "_Outcome") -> bool:
-        # Wide limits: in bfloat16, fusing alone moves a deep network's first gradients by tenths.
-        return abs(self.loss - eager.loss) <= 0.05 * (1 + eager.loss) and all(
-            (found - expected).norm() <= 0.75 * expected.norm()
-            for found, expected in zip(self.results, eager.results, strict=True)
-        )
-
-
-def _host_randomness(device: torch.device) -> bytes:
-    torchs = torch.get_rng_state().numpy() if device.type != "cpu" else None
-    return pickle.dumps((random.getstate(), np.random.get_state(), torchs))
-
-
-def _tried(way: Step | Replay, step: Step, start: Mapping[str, Tensor], batch: Batch) -> _Outcome:
-    step.load(start)
-    # The activations' few parameters are compared apart, or the weights would drown them.
-    groups = [group for group in step.groups if group]
-    before = [_joined(group) for group in groups]
-    with seeded(0, step.device):
-        randomness = _host_randomness(step.device)
-        outputs = way.predict(batch[0]).clone()
-        loss = float(way(*batch, _CHECK_RATE))
-        draws = _host_randomness(step.device) != randomness
-    changes = [_joined(group) - old for group, old in zip(groups, before, strict=True)]
-    return _Outcome(loss, [outputs, *changes], draws)
-
-
-def _joined(parameters: list[Tensor]) -> Tensor:
-    return torch.cat([parameter.detach().flatten() for parameter in parameters])
-
-
 def choose_step(step: Step, batch: Batch, steps: int) -> Step | Replay | None:
     """The fastest way to take that many steps on such batches, or None if it is too soon to say."""
     return replayed(step, batch, steps) if step.device.type == "cuda" else step
@@ -105,33 +58,30 @@ def replayed(step: Step, batch: Batch, steps: int) -> Step | Replay | None:
     """The best replay that agrees with `step`, or else `step`. Its state is left as it was."""
     start = {name: tensor.clone() for name, tensor in step.state().items()}
     try:
-        with recomputing():
-            eager = _tried(step, step, start, batch)
-        if not eager.loss < _COMPARABLE:
-            return None
+        eager = Agreement(step, start, batch)
         if eager.draws_on_the_host:
             _warn("CUDA graphs", "the model draws random numbers that a graph would repeat")
             return step
+        if not eager.can_tell:
+            return None
         for compiled in (True, False) if steps >= STEPS_WORTH_COMPILING else (False,):
-            if replay := _checked(step, start, batch, compiled, eager):
+            if replay := _checked(step, batch, compiled, eager):
                 return replay
         return step
     finally:
         step.load(start)
 
 
-def _checked(
-    step: Step, start: Mapping[str, Tensor], batch: Batch, compiled: bool, eager: _Outcome
-) -> Replay | None:
+def _checked(step: Step, batch: Batch, compiled: bool, eager: Agreement) -> Replay | None:
     try:
         with seeded(0, step.device):
             replay = Replay(step, batch, compiled)
-        if _tried(replay, step, start, batch).agrees_with(eager):
+        if not (differences := eager.differences(replay, replay.predict)):
             return replay
-        reason = "it does not agree with the eager step"
-    except torch.OutOfMemoryError:
-        raise
+        reason = f"it does not agree with the eager step in the {differences[-1]}"
     except Exception as error:
+        if is_out_of_memory(error) or is_gpu_fault(error):
+            raise
         reason = f"{type(error).__name__}: {str(error).strip()[:200]}"
     _warn("the compiled step" if compiled else "CUDA graphs", reason)
     return None
