@@ -15,13 +15,13 @@ from PIL import TiffImagePlugin as tiff
 from PIL.ImageFile import ImageFile
 
 from reca_search.errors import InputError
-from reca_search.tasks.images.data.registry import MAX_PIXELS
 
 Size = tuple[int, int]  # height, width
 Range = tuple[float, float]  # black, white
 
 # Without an `image_size`, images are no larger than Tiny ImageNet's, which the networks are for.
 DEFAULT_SIDE = 64
+MAX_PIXELS = 64_000_000  # of one file
 
 COMMON_SUFFIXES = {"avif", "bmp", "gif", "jpeg", "jpg", "pgm", "png", "ppm", "tif", "tiff", "webp"}
 # Pictures that Pillow cannot read. They stop the study, so that none is left out unseen.
@@ -38,7 +38,6 @@ _LOW_BYTES = {
     for bands in ("RGB", "RGBA", "RGBX", "R", "G", "B", "A")
     for order, other in {"L": "B", "B": "L", "N": "B" if sys.byteorder == "little" else "L"}.items()
 }
-
 _LOW_BYTES["LA;16B"] = "ARGB"  # grey with alpha: the low byte of the grey becomes the red
 
 # Pillow refuses a PNG whose colour profile or comment is over 1 MB. Allow what it allows in total.
@@ -170,22 +169,16 @@ def _to_8_bits(file: ImageFile, pixel_range: Range | None) -> Image.Image:
     return image
 
 
-def _is_unsupported_tiff(path: str, error: Exception) -> bool:
+def _is_unsupported_tiff(path: Path, error: Exception) -> bool:
     """Whether the file is a whole TIFF, whose kind of pixels or compression caused the error."""
-    with (
-        suppress(Exception),
-        warnings.catch_warnings(action="ignore"),
-        Path(path).open("rb") as file,
-    ):
-        start = file.read(16)
-        tags = tiff.ImageFileDirectory_v2(
-            start if b"+" in start[2:4] else start[:8]
-        )  # + is BigTIFF
+    with suppress(Exception), warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        start = file.read(16)  # a + in it marks BigTIFF, whose header is longer
+        tags = tiff.ImageFileDirectory_v2(start if b"+" in start[2:4] else start[:8])
         file.seek(tags.next)
         tags.load(file)
         offsets = tags.get(tiff.STRIPOFFSETS) or tags[tiff.TILEOFFSETS]
         counts = tags.get(tiff.STRIPBYTECOUNTS) or tags[tiff.TILEBYTECOUNTS]
-        whole = max(np.add(offsets, counts)) <= Path(path).stat().st_size
+        whole = max(np.add(offsets, counts)) <= path.stat().st_size
         rare_compression = tags.get(tiff.COMPRESSION, 1) not in _USUAL_TIFF_COMPRESSIONS
         return whole and (rare_compression or isinstance(error, UnidentifiedImageError))
     return False
@@ -207,7 +200,7 @@ def _opened(path: str) -> Iterator[ImageFile]:
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} {_TOO_LARGE}") from error
     except Exception as error:  # a damaged file makes Pillow's plugins raise almost anything
-        if _is_unsupported_tiff(path, error):
+        if _is_unsupported_tiff(Path(path), error):
             raise InputError(
                 f"{path} is a TIFF of an unsupported kind. Convert such files to grey or RGB PNG, "
                 "of 8 or 16 bits"

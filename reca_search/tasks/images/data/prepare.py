@@ -11,55 +11,52 @@ from reca_search import files
 from reca_search.cache import Notify, cache_root, fill
 from reca_search.errors import InputError
 from reca_search.tasks.images.data.config import DataConfig
-from reca_search.tasks.images.data.decoded import Decoded, decode
-from reca_search.tasks.images.data.folders.reading import read_own_folder
-from reca_search.tasks.images.data.raw import RawDataset
+from reca_search.tasks.images.data.decoded import Decoded, Rows
+from reca_search.tasks.images.data.folders.reading import decode_own_folder
 from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, Dataset
-from reca_search.tasks.images.data.sources import find_named
-from reca_search.tasks.images.data.splits import Rows, split
+from reca_search.tasks.images.data.registry import SOURCES
+from reca_search.tasks.images.data.sources import decode_named
+from reca_search.tasks.images.data.splits import split
 
 STATISTICS_FILE = "statistics.json"
 BLOCK_BYTES = 2**20
 
 
 def prepare(
-    config: DataConfig, progress: Notify | None = None, stored_fingerprint: str | None = None
+    config: DataConfig, progress: Notify = lambda _: None, stored_fingerprint: str | None = None
 ) -> Dataset:
     """Download, decode and split the data, doing only what the cache does not hold yet.
 
     Format 1 sampled even large images by their pixels, and gave an image in two classes the first.
     Given its `stored_fingerprint`, a study of that time gets its own images again.
     """
-    progress = progress or (lambda message: None)
-    if not Path(config.dataset).is_absolute():
-        return _prepare(find_named(config.dataset, progress), config, progress)
-    dataset = _prepare(read_own_folder(config, progress, may_sample=True), config, progress)
+    if source := SOURCES.get(config.dataset):
+        return _prepare(decode_named(source, config.image_size, progress), config, progress)
+    dataset = _prepare(decode_own_folder(config, progress, may_sample=True), config, progress)
     if stored_fingerprint in (None, dataset.fingerprint):
         return dataset
-    raw = read_own_folder(config, progress, may_sample=False)
-    earlier = _prepare(raw, config, progress, format_1=True)
+    whole = decode_own_folder(config, progress, may_sample=False)
+    earlier = _prepare(whole, config, progress, format_1=True)
     return earlier if earlier.fingerprint == stored_fingerprint else dataset
 
 
 def _prepare(
-    raw: RawDataset, config: DataConfig, progress: Notify, format_1: bool = False
+    table: Decoded, config: DataConfig, progress: Notify, format_1: bool = False
 ) -> Dataset:
-    source = raw.source
+    source = table.source
     if config.mirror and source and not source.mirror:
         raise InputError(f"{source.name} cannot be mirrored: a flipped digit is not that digit")
     if config.groups and source:
         raise InputError(f"{source.name} has no groups; data.groups is for your own folders")
-    table = decode(raw, config.image_size or (source.side if source else None), progress)
-    splits = split(table, config, raw, format_1)
-
-    height, width, _ = table.shape
-    shape = (1 if table.grey else 3, height, width)
-    sizes = len(splits.train), len(splits.validation), len(splits.test)
-    rows = np.concatenate([splits.train, splits.validation, splits.test])
+    train, validation, test, notes = split(table, config, format_1)
+    rows, sizes = (
+        np.concatenate([train, validation, test]),
+        (len(train), len(validation), len(test)),
+    )
+    shape = (1 if table.grey else 3, *table.shape[:2])
     content = hashlib.sha256(json.dumps([table.classes, shape, sizes]).encode())
     content.update(table.digests[rows].tobytes() + table.labels[rows].tobytes())
     fingerprint = content.hexdigest()[:24]
-
     folder = cache_root() / "prepared" / fingerprint
 
     def write() -> None:
@@ -78,7 +75,7 @@ def _prepare(
         tuple(std),
         bool(source and source.mirror) if config.mirror is None else config.mirror,
         *sizes,
-        notes=raw.notes + splits.notes,
+        notes=table.notes + notes,
         pixel_range=table.pixel_range,
     )
 
@@ -103,8 +100,7 @@ def _write(folder: Path, table: Decoded, rows: Rows, channels: int, training: in
                 values = block[: max(training - start, 0), ..., channel].astype(np.int64).ravel()
                 sums[channel] += values.sum()
                 squares[channel] += values @ values
-    with files.replacing(folder / LABELS_FILE) as scratch, scratch.open("wb") as out:
-        np.save(out, table.labels[rows])
+    np.save(folder / LABELS_FILE, table.labels[rows])
 
     # Whole numbers throughout, so that every machine gets the same last digit.
     count = training * prod(table.shape[:2])

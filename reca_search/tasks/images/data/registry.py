@@ -4,9 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-# The most pixels that one image file may hold.
-MAX_PIXELS = 64_000_000
-
 IDX_FILES = (
     "train-images-idx3-ubyte",
     "train-labels-idx1-ubyte",
@@ -22,12 +19,17 @@ class Source:
     name: str
     layout: Literal["digits", "idx", "cifar", "folders"]
     side: int  # of its square images
-    mirror: bool  # whether an image keeps its class when flipped
     counts: tuple[int, int, int]  # classes, training and test images
+    mirror: bool = True  # whether an image keeps its class when flipped
     folder: str = ""  # where its files lie once downloaded and unpacked
+    files: tuple[str, ...] = ()  # in that folder: any class names, the training images, the test's
     downloads: Mapping[str, str] = field(default_factory=dict)  # address: MD5
     classes: tuple[str, ...] = ()  # where the files do not name them
     paper_pools_test: bool = True  # whether the paper's Table 1 counts the test images too
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.layout in ("digits", "idx") else 3
 
 
 def _idx_downloads(site: str, *checksums: str) -> dict[str, str]:
@@ -37,6 +39,7 @@ def _idx_downloads(site: str, *checksums: str) -> dict[str, str]:
 _DIGITS = tuple("0123456789")
 _GARMENTS = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
 _TORONTO = "https://www.cs.toronto.edu/~kriz"
+_STANFORD = "http://cs231n.stanford.edu"
 
 SOURCES = {
     source.name: source
@@ -49,6 +52,7 @@ SOURCES = {
             mirror=False,
             counts=(10, 60_000, 10_000),
             folder="MNIST/raw",
+            files=IDX_FILES,
             downloads=_idx_downloads(
                 "https://ossci-datasets.s3.amazonaws.com/mnist",
                 "f68b3c2dcbeaaa9fbdd348bbdeb94873",
@@ -62,9 +66,9 @@ SOURCES = {
             "fashion_mnist",
             "idx",
             28,
-            mirror=True,
             counts=(10, 60_000, 10_000),
             folder="FashionMNIST/raw",
+            files=IDX_FILES,
             downloads=_idx_downloads(
                 "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
                 "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
@@ -78,32 +82,28 @@ SOURCES = {
             "cifar10",
             "cifar",
             32,
-            mirror=True,
             counts=(10, 50_000, 10_000),
             folder="cifar-10-batches-py",
+            files=("batches.meta", *(f"data_batch_{n}" for n in "12345"), "test_batch"),
             downloads={f"{_TORONTO}/cifar-10-python.tar.gz": "c58f30108f718f92721af3b95e74349a"},
         ),
         Source(
             "cifar100",
             "cifar",
             32,
-            mirror=True,
             counts=(100, 50_000, 10_000),
             folder="cifar-100-python",
+            files=("meta", "train", "test"),
             downloads={f"{_TORONTO}/cifar-100-python.tar.gz": "eb9058c3a382ffc7106e4002c42a8d85"},
         ),
         Source(
             "tiny_imagenet",
             "folders",
             64,
-            mirror=True,
             counts=(200, 100_000, 10_000),
             folder="tiny-imagenet-200",
-            downloads={
-                "http://cs231n.stanford.edu/tiny-imagenet-200.zip": (
-                    "90528d7ca1a48142e341f4ef8d21d0de"
-                )
-            },
+            files=("train",),
+            downloads={f"{_STANFORD}/tiny-imagenet-200.zip": "90528d7ca1a48142e341f4ef8d21d0de"},
             paper_pools_test=False,
         ),
     )

@@ -5,7 +5,7 @@ name, no order of listing and no library's random generator.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from reca_search.errors import InputError
 from reca_search.settings import quoted
 from reca_search.tasks.images.data.config import DataConfig
-from reca_search.tasks.images.data.decoded import Decoded
-from reca_search.tasks.images.data.raw import TEST, TRAIN, VALIDATION, RawDataset
+from reca_search.tasks.images.data.decoded import TEST, TRAIN, VALIDATION, Column, Decoded, Rows
 
 VALIDATION_PERCENT = 10
 TEST_PERCENT = 20
@@ -23,12 +22,8 @@ TEST_PERCENT = 20
 CONFLICTS_PERCENT = 25
 CONFLICTS_SHOWN = 20
 
-Rows = NDArray[np.intp]
-Column = NDArray[np.int64]  # a number for each row
 
-
-@dataclass(frozen=True)
-class Splits:
+class Splits(NamedTuple):
     """Rows of the decoded table."""
 
     train: Rows
@@ -37,30 +32,25 @@ class Splits:
     notes: tuple[str, ...]
 
 
-def split(table: Decoded, config: DataConfig, raw: RawDataset, format_1: bool = False) -> Splits:
+def split(table: Decoded, config: DataConfig, format_1: bool = False) -> Splits:
     """Sample and split the table as `config` asks."""
-    source, groups, parts = raw.source, raw.groups, table.parts
+    source, groups, parts = table.source, table.groups, table.parts
     if config.split == "paper":
         parts = np.where(parts == VALIDATION, TRAIN, parts)
     if source:  # it keeps its few repeats, so that scores compare with the literature's
         rows, notes = np.lexsort((table.labels, table.digests, parts)), list[str]()
     else:
-        rows, notes = distinct_rows(table.digests, table.labels, parts, raw.paths, format_1)
+        rows, notes = distinct_rows(table.digests, table.labels, parts, table.paths, format_1)
     if config.per_class is not None:
         rows = take_per_class(rows, config.per_class, table.labels, parts, groups)
-
-    def hold_out(rows: Rows, percent: int) -> tuple[Rows, Rows]:
-        if groups is None:
-            return _hold_out_images(table, rows, percent)
-        return _hold_out_groups(table, rows, percent, groups)
 
     train, validation, test = (rows[parts[rows] == part] for part in (TRAIN, VALIDATION, TEST))
     if config.split == "paper" and (source is None or source.paper_pools_test):
         train = np.concatenate([train, test])
     if config.split == "paper" or TEST not in parts:
-        train, test = hold_out(train, TEST_PERCENT)
+        train, test = _hold_out(table, train, TEST_PERCENT)
     if VALIDATION not in parts:
-        train, validation = hold_out(train, VALIDATION_PERCENT)
+        train, validation = _hold_out(table, train, VALIDATION_PERCENT)
 
     for part, taken in (("training", train), ("validation", validation), ("test", test)):
         if not len(taken):
@@ -73,9 +63,8 @@ def split(table: Decoded, config: DataConfig, raw: RawDataset, format_1: bool = 
         absent = np.setdiff1d(np.arange(len(table.classes)), table.labels[taken])
         if len(absent):
             others = f" and {len(absent) - 1:,} more" if len(absent) > 1 else ""
-            notes.append(
-                f"No {part} images of the class {quoted(table.classes[absent[0]])}{others}"
-            )
+            first = quoted(table.classes[absent[0]])
+            notes.append(f"No {part} images of the class {first}{others}")
     return Splits(train, validation, test, tuple(notes))
 
 
@@ -139,8 +128,10 @@ def _ranks(labels: Column) -> Rows:
     return ranks
 
 
-def _hold_out_images(table: Decoded, rows: Rows, percent: int) -> tuple[Rows, Rows]:
+def _hold_out(table: Decoded, rows: Rows, percent: int) -> tuple[Rows, Rows]:
     """The rest, and `percent` of each class: at least one image of it, but never its last."""
+    if table.groups is not None:
+        return _hold_out_groups(table, rows, percent, table.groups)
     _, image, copies = np.unique(table.digests[rows], return_inverse=True, return_counts=True)
     # Repeated images go last, so that their copies stay together in the rest.
     rows = rows[np.lexsort((table.labels[rows], table.digests[rows], copies[image] > 1))]

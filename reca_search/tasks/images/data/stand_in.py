@@ -6,26 +6,24 @@ from pathlib import Path
 import numpy as np
 
 from reca_search.tasks.images.data.config import DataConfig
+from reca_search.tasks.images.data.decoded import TEST, TRAIN, Decoded
 from reca_search.tasks.images.data.records import IMAGES_FILE, LABELS_FILE, Dataset
 from reca_search.tasks.images.data.registry import SOURCES
-from reca_search.tasks.images.data.splits import TEST_PERCENT, VALIDATION_PERCENT
+from reca_search.tasks.images.data.splits import split
 
 
 def stand_in(config: DataConfig, folder: Path) -> Dataset:
     """A data set of about the sizes that `config` would give, in the empty `folder`."""
     source = SOURCES[config.dataset]
     classes, *counts = source.counts
-    full, test = (min(count, classes * (config.per_class or count)) for count in counts)
-    if config.split == "paper":
-        pooled = full + test if source.paper_pools_test else full
-        test = pooled * TEST_PERCENT // 100
-        full = pooled - test
-    validation = max(classes, full * VALIDATION_PERCENT // 100)
-    side = config.image_size or source.side
-    shape = (1 if source.layout == "idx" else 3, side, side)
+    names, side = tuple(map(str, range(classes))), config.image_size or source.side
+    rows, parts = np.arange(sum(counts)), np.repeat([TRAIN, TEST], counts)
+    table = Decoded(folder, names, (0, 0, 0), False, rows % classes, parts, rows.astype(np.uint64))
+    train, validation, test, _ = split(table._replace(source=source), config)
+    labels = table.labels[np.concatenate([train, validation, test])]
+    np.save(folder / LABELS_FILE, labels)
+    shape, half = (source.channels, side, side), (0.5,) * source.channels
     with (folder / IMAGES_FILE).open("wb") as images:
-        images.truncate((full + test) * prod(shape))  # a sparse file, which takes no room
-    np.save(folder / LABELS_FILE, np.arange(full + test) % classes)
-    names, half = tuple(map(str, range(classes))), (0.5,) * shape[0]
-    sizes = full - validation, validation, test
+        images.truncate(len(labels) * prod(shape))  # a sparse file, which takes no room
+    sizes = len(train), len(validation), len(test)
     return Dataset(config, folder, "", names, shape, half, half, source.mirror, *sizes)

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from reca_search.errors import InputError
 from reca_search.settings import quoted
 from reca_search.tasks.images.data.config import DataConfig
+from reca_search.tasks.images.data.decoded import TRAIN, VALIDATION, Column
 from reca_search.tasks.images.data.folders.layout import ImageFile
-from reca_search.tasks.images.data.raw import TRAIN, VALIDATION
 
 
-def find_groups(images: Sequence[ImageFile], config: DataConfig) -> NDArray[np.int64] | None:
+def find_groups(images: Sequence[ImageFile], config: DataConfig) -> Column | None:
     """A number for each image's group, or None if the images are to be split one by one."""
     pooled = config.split == "paper"
     if config.groups is None and (pooled or all(image.part != VALIDATION for image in images)):

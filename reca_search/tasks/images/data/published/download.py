@@ -18,16 +18,12 @@ RETRIES = 6
 REPORT_BYTES = 20_000_000
 
 
-def file_name(address: str) -> str:
-    return address.rpartition("/")[2]
-
-
 def download(source: Source, folder: Path, progress: Notify) -> None:
     """Fetch those of the source's files that `folder` lacks."""
     from gdown.exceptions import DownloadError  # slow to import, and seldom needed
 
     for address, md5 in source.downloads.items():
-        target = folder / file_name(address)
+        target = folder / Path(address).name
         try:
             if not target.exists():
                 _fetch(address, md5, target, progress)
