@@ -68,7 +68,9 @@ def decode_own_folder(config: DataConfig, progress: Notify, may_sample: bool) ->
     def read() -> Images:
         training = [headers[row] for row in np.flatnonzero(parts != TEST)]
         size = (side, side) if side else _usual_size(training)
-        deep = [row for row in rows if headers[row].white and parts[row] == TRAIN]
+        deep = [row for row in rows if headers[row].white]
+        # The other splits set the scale only if no training image would be changed by it.
+        deep = [row for row in deep if parts[row] == TRAIN] or deep
         scale = find_pixel_range({paths[row]: headers[row].white for row in deep})
         pixels = map_files(partial(pictures.read, size=size, pixel_range=scale), chosen)
         return Images(folder.classes, (*size, 3), labels[rows], parts[rows], pixels, scale)

@@ -109,3 +109,11 @@ def test_a_deep_ppm_gives_what_the_same_tiff_gives(scans, save_tiff, prepared, s
 def test_a_border_of_no_data_does_not_set_the_range(scans, prepared, fill, dtype):
     root = scans(-1000, 1000, dtype, lambda image, _: np.pad(image, 4, constant_values=fill))
     assert prepared(root).pixel_range == (-1000, 1000)
+
+
+def test_deep_test_images_are_stretched_beside_training_images_of_8_bits(
+    scans, save, prepared, stored
+):
+    root = scans(0, 255, np.uint8)
+    save(root / "test/0/deep.png", (RAMP.T * 1020).round().astype(np.uint16))
+    assert levels(stored(prepared(root))[2]) == set(range(256))
