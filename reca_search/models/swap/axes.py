@@ -30,6 +30,10 @@ class ChannelAxes:
     def __init__(self) -> None:
         self._shadows = WeakIdKeyDictionary()
 
+    def has_history(self, x: Tensor) -> bool:
+        """Whether `x` comes from a layer."""
+        return x in self._shadows
+
     def axis_of(self, x: Tensor) -> int | None:
         """-1 for the last axis, else counted from the batch axis; None if it is unknown."""
         axis = _axis(self._shadows[x]) if x in self._shadows else None

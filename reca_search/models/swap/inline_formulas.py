@@ -1,108 +1,164 @@
-"""Finds rectifiers that are only a part of an inline formula, as in `F.relu(x) ** 2`.
+"""Finds activations that are written inline, as `F.relu(x) ** 2` or `x * x.sigmoid()` are.
 
 A formula is an elementwise function of one tensor. So whatever brings in a second tensor is not
 one: a residual add, a dropout mask, a gate. Nor is scaling, by a number or by a layer's weights.
+Each elementwise operation is repeated on a grid of numbers, which gives the formula's curve.
 """
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
+import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from reca_search.models.swap.operations import Operation
 
-Rectifier = TypeVar("Rectifier", bound=Hashable)
+Place = tuple[str, str]  # a module's name, and the file and line
 
+_GRID = torch.linspace(-10, 10, 81, dtype=torch.float64, device="cpu") ** 3
+_MINUS_EIGHT, _ZERO, _EIGHT, _NEAR_ZERO = 32, 40, 48, slice(35, 46)
 _EPSILON = 1e-3  # adding less than this only guards a division or a logarithm
 
 
 @dataclass(frozen=True)
-class _Term(Generic[Rectifier]):
+class _Term:
     """A tensor, as an elementwise function of an earlier one."""
 
     source: object = field(default_factory=object)  # stands for the earlier tensor
-    rectifier: Rectifier | None = None  # the call whose output this is, at most scaled
-    curved: bool = False  # by something other than a rectifier
-    shifted: bool = False  # by a number
+    curve: Tensor = _GRID  # with any rectifier taken as a straight line
+    calls: frozenset[Any] = frozenset()  # the rectifiers in it
+    is_formula: bool = False  # whether it does more than scale their output
+    hand_written: Place | None = None  # of a formula without one that it comes from
 
 
-class InlineFormulas(Generic[Rectifier]):
-    """Follows each rectifier's output through one run.
+class InlineFormulas:
+    """Follows the formulas through one run.
 
-    `locate` gives the line that is running, or None if it lies in a later layer than the call.
+    `locate` gives the running place, or None if it lies in a later layer than the given call.
     """
 
-    def __init__(self, locate: Callable[[Rectifier], str | None]) -> None:
+    def __init__(self, locate: Callable[[Any], Place | None]) -> None:
+        self.hand_written: list[Place] = []  # rectifiers' curves that call no rectifier
         self._locate = locate
         self._terms = WeakIdKeyDictionary()
-        self._shifted: dict[Rectifier, str | None] = {}
-        self._continued: dict[Rectifier, str] = {}
-        self._used_as_is: set[Rectifier | None] = set()
+        self._places: dict[Any, Place | None] = {}
+        self._used_as_is: set[Any] = set()
+        self._used_in_formula: set[Any] = set()
 
-    def line_of(self, call: Rectifier) -> str | None:
+    def place_of(self, call: Any) -> Place | None:
         """Where the formula around a call is written, if there is one."""
-        # A norm squares its input too, but also uses it as it is.
-        continued = None if call in self._used_as_is else self._continued.get(call)
-        return self._shifted.get(call) or continued
+        # A norm squares its input too, but only for a mean, and goes on with the input itself.
+        is_statistic = call in self._used_as_is and call not in self._used_in_formula
+        return None if is_statistic else self._places.get(call)
 
-    def note_rectifier(self, call: Rectifier, x: Tensor, outputs: list[Tensor]) -> None:
+    def note_rectifier(self, call: Any, x: Tensor, outputs: list[Tensor]) -> None:
         """`call` has rectified `x`, which is among the `outputs` if it did so in place."""
         term = self._term(x)
         self.note_use([x])
-        if term.shifted:
-            self._shifted[call] = self._locate(call)
-        source = term.source if term.rectifier is None else object()
+        if _is_straight(term.curve) and _is_shifted(term.curve):
+            self._places[call] = self._locate(call)
+            self._used_in_formula.add(call)
         for y in outputs:
-            self._terms[y] = _Term(source, call)
+            self._terms[y] = _Term(object() if term.calls else term.source, calls=frozenset([call]))
 
-    def note_use(self, tensors: list[Tensor]) -> None:
-        """These tensors go on into the network as they are."""
-        self._used_as_is.update(self._term(x).rectifier for x in tensors)
+    def note_gate(self, x: Tensor, y: Tensor) -> None:
+        """A module whose curve rises from 0 to 1 has made `y` of `x`."""
+        term = self._term(x)
+        self.note_use([x])
+        self._terms[y] = _Term() if term.calls else _Term(term.source, term.curve.sigmoid())
 
-    def follow(self, operation: Operation) -> None:
+    def note_use(self, tensors: list[Tensor], summarised: bool = False) -> None:
+        """These tensors go on into the network, or into a statistic such as their mean."""
+        for term in (self._term(x) for x in tensors if x.is_floating_point()):
+            if not term.is_formula:
+                self._used_as_is |= term.calls
+            elif not summarised:
+                self._used_in_formula |= term.calls
+
+    def follow(self, operation: Operation, after_layer: bool) -> None:
         """Note what an operation outside any activation module does with its inputs."""
         pairs = zip(operation.inputs, operation.are_weights, strict=True)
         data = [x for x, is_weight in pairs if x.dim() and not is_weight]
         terms = [self._term(x) for x in data]
-        term: _Term[Rectifier] | None = None
+        carriers = terms if operation.is_elementwise or operation.is_layer else terms[:1]
+        place = next((term.hand_written for term in carriers if term.hand_written), None)
         if len(terms) == 1 and operation.function.is_view:
             for y in operation.outputs:  # each a source of its own: one half may gate the other
-                self._terms[y] = _Term(rectifier=terms[0].rectifier)
+                self._terms[y] = _Term(object(), _GRID, terms[0].calls, terms[0].is_formula, place)
             return
-        if not operation.is_elementwise or len({each.source for each in terms}) != 1:
-            self.note_use(data)
-        elif len(terms) == 1 and _only_scales(operation, data[0]):
-            term = terms[0]
-        elif _is_residual(operation, terms):
-            self.note_use(data)
-        else:
-            for call in {each.rectifier for each in terms}:
-                # A sigmoid makes an output or a gate of what it is given.
-                if call is not None and operation.name != "sigmoid" and (at := self._locate(call)):
-                    self._continued.setdefault(call, at)
-            shifted = len(terms) == 1 and operation.name in ("add", "sub", "rsub")
-            term = replace(terms[0], rectifier=None, curved=True, shifted=shifted)
+        term = None
+        if operation.is_elementwise and len({each.source for each in terms}) == 1:
+            term = self._continued(operation, data, place, after_layer)
+        if term is None:
+            self.note_use(data, operation.summarises)
+        if place and operation.is_layer:  # unlike, say, a box's width that is kept positive
+            self.hand_written.append(place)
         for y in operation.outputs:
-            self._terms[y] = term or _Term()
+            self._terms[y] = term or _Term(hand_written=None if operation.is_layer else place)
 
-    def _term(self, x: Tensor) -> _Term[Rectifier]:
-        term: _Term[Rectifier] = self._terms.setdefault(x, _Term())
+    def _continued(
+        self, operation: Operation, data: list[Tensor], place: Place | None, after_layer: bool
+    ) -> _Term | None:
+        """The term after one more operation, or None if the formula ends before it."""
+        terms = [self._term(x) for x in data]
+        if any(x.is_floating_point() != self._term(x).curve.is_floating_point() for x in data):
+            return None  # whole numbers or a mask, for which the grid cannot stand
+        curve = _replay(operation, {x: self._term(x).curve for x in data})
+        calls = frozenset(call for term in terms for call in term.calls)
+        straight = _is_straight(curve)
+        if not calls:
+            if after_layer and _is_rectifier(curve):
+                return _Term(terms[0].source, curve, hand_written=place or self._locate(None))
+            return _Term(terms[0].source, curve, hand_written=place if straight else None)
+        was_formula = any(term.is_formula for term in terms)
+        if straight and not _is_shifted(curve) and len(calls) == 1 and not was_formula:
+            return _Term(terms[0].source, curve, calls)
+        places = {call: at for call in calls if (at := self._locate(call))}
+        if not places or operation.name == "sigmoid":  # which makes an output or a gate
+            return None
+        self._places = places | self._places
+        return _Term(terms[0].source, curve, frozenset(places), is_formula=True)
+
+    def _term(self, x: Tensor) -> _Term:
+        term: _Term = self._terms.setdefault(x, _Term())
         return term
 
 
-def _only_scales(operation: Operation, x: Tensor) -> bool:
-    """Or adds a bias, or copies."""
-    if operation.name in ("add", "sub", "rsub"):
-        return not any(isinstance(a, int | float) and abs(a) > _EPSILON for a in operation.args[:2])
-    if operation.name == "div":
-        return operation.args[0] is x
-    return operation.name in ("mul", "addcmul", "neg", "clone", "to_copy", "detach")
+def _replay(operation: Operation, curves: dict[Tensor, Tensor]) -> Tensor:
+    """The operation on its inputs' curves. A weight scales by 1 and shifts by 0."""
+
+    def stand_in(x: Tensor) -> Tensor:
+        if x in curves:
+            return curves[x].clone()
+        is_bound = not x.dim() and operation.name not in ("add", "sub", "rsub")
+        value = 1 if operation.name in ("mul", "div") else x.item() if is_bound else 0
+        return torch.full_like(_GRID, value, dtype=dtype_for(x))
+
+    def dtype_for(x: Tensor) -> torch.dtype:
+        return _GRID.dtype if x.is_floating_point() else x.dtype
+
+    args = tree_map_only(Tensor, stand_in, operation.args)
+    options = {k: v for k, v in operation.kwargs.items() if k not in ("device", "dtype", "out")}
+    try:
+        return operation.function(*args, **options).to(dtype_for(operation.outputs[0]))
+    except Exception:  # it gives several tensors, say, and so is no activation
+        return _GRID
 
 
-def _is_residual(operation: Operation, terms: list[_Term[Rectifier]]) -> bool:
-    """As in `x + F.relu(x)`."""
-    rectifiers = {term.rectifier for term in terms} - {None}
-    straight = not any(term.curved for term in terms)
-    return operation.name == "add" and len(terms) == 2 and len(rectifiers) < 2 and straight
+def _is_straight(curve: Tensor, part: slice = slice(None)) -> bool:
+    slopes = curve[part].to(_GRID.dtype).diff() / _GRID[part].diff()
+    return torch.allclose(slopes, slopes[0])
+
+
+def _is_shifted(curve: Tensor) -> bool:
+    return abs(curve[_ZERO].item()) > _EPSILON
+
+
+def _is_rectifier(curve: Tensor) -> bool:
+    """Exactly 0 at 0, unlike `clamp(min=1e-6)`; and above 1 on one side only, unlike a gate."""
+    low, zero, high = map(abs, curve[[_MINUS_EIGHT, _ZERO, _EIGHT]].tolist())
+    one_sided = zero == 0 and high > max(2 * low, 1) and bool(curve.isfinite().all())
+    return one_sided and not _is_straight(curve, _NEAR_ZERO)

@@ -10,6 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+_ALSO_ELEMENTWISE = ("to_copy", "detach", "zeros_like")
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -18,17 +20,28 @@ class Operation:
     function: Any
     name: str  # without the overload, and the same in place
     args: tuple[Any, ...]
+    kwargs: dict[str, Any]
     inputs: list[Tensor]
     outputs: list[Tensor]
     are_weights: list[bool]  # for each input
 
     @property
     def is_elementwise(self) -> bool:
-        return torch.Tag.pointwise in self.function.tags or self.name in ("to_copy", "detach")
+        return torch.Tag.pointwise in self.function.tags or self.name in _ALSO_ELEMENTWISE
 
     @property
     def is_matrix_product(self) -> bool:
         return self.name in ("mm", "addmm", "bmm", "baddbmm") and len(self.inputs) > 1
+
+    @property
+    def is_layer(self) -> bool:
+        return self.is_matrix_product or self.name == "convolution"
+
+    @property
+    def summarises(self) -> bool:
+        """As a mean or a pooling does, with the padding before it."""
+        fewer = sum(map(Tensor.numel, self.outputs[:1])) < sum(map(Tensor.numel, self.inputs[:1]))
+        return (fewer and not self.is_layer) or "pad" in self.name or "pool" in self.name
 
 
 class OperationWatcher(TorchDispatchMode):
@@ -57,10 +70,10 @@ class OperationWatcher(TorchDispatchMode):
             with torch._C.DisableTorchFunction():
                 inputs, name = _dense_tensors(args), func.overloadpacket.__name__.strip("_")
                 weights = [self.is_weight(x) for x in inputs]
-                operation = Operation(func, name, args, inputs, _dense_tensors(result), weights)
-                by_layer = operation.is_matrix_product or name == "convolution"
-                for y in operation.outputs:
-                    self._weights[y] = bool(weights) and all(weights) and not by_layer
+                outputs = _dense_tensors(result)
+                operation = Operation(func, name, args, kwargs, inputs, outputs, weights)
+                for y in outputs:
+                    self._weights[y] = bool(weights) and all(weights) and not operation.is_layer
                 self._report(operation)
         return result
 

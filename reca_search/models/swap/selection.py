@@ -74,7 +74,15 @@ def select_sites(
         elif options.format_1_rules:
             call.axis = call.format_1_axis
         if call.formula and not why_kept(call) and not options.format_1_rules:
-            raise _inline_formula_error(call)
+            why = (
+                f"{call.title} is only a part of the formula here, and the rest would stay around "
+                "the new activation"
+            )
+            raise _inline_formula_error(call.module, call.formula[1], why)
+    for module, line in traces[True].hand_written + traces[False].hand_written:
+        if module in chosen and not options.format_1_rules:
+            why = "an activation is written out here, and would stay beside the new ones"
+            raise _inline_formula_error(module, line, why)
     kept = [(call, why) for call in traces[True].calls if (why := why_kept(call))]
 
     # What the user leaves out runs as it is, whatever its control flow.
@@ -162,12 +170,11 @@ def _resolve_names(
     return excluded, covered(options.include or ("*",)) - excluded
 
 
-def _inline_formula_error(call: ActivationCall) -> InputError:
-    keep = f"exclude: [{call.module}]" if call.module else "an `include` that names only the rest"
+def _inline_formula_error(module: str, line: str, why: str) -> InputError:
+    keep = f"exclude: [{module}]" if module else "an `include` that names only the rest"
     return InputError(
-        f"{call.formula}: {call.title} is only a part of the formula here, and the rest would stay "
-        "around the new activation. To replace it whole, give the formula a module that does "
-        f"nothing else. To keep it, use {keep}"
+        f"{line}: {why}. To replace it whole, give the formula a module that does nothing else. "
+        f"To keep it, use {keep}"
     )
 
 

@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from reca_search.errors import InputError
 from reca_search.models.swap.axes import ChannelAxes
-from reca_search.models.swap.inline_formulas import InlineFormulas
+from reca_search.models.swap.inline_formulas import InlineFormulas, Place
 from reca_search.models.swap.kinds import RECTIFYING_FUNCTIONS, ActivationKind, kind_of
 from reca_search.models.swap.operations import Operation, OperationWatcher
 from reca_search.user_code.tracebacks import describe_error
@@ -65,7 +65,7 @@ class ActivationCall:
     format_1_axis: int  # the last if a linear layer ran just before, else 1
     scopes: list[MethodRun]  # innermost first
     on_weights: bool  # it keeps parameters positive, and is no activation
-    formula: str | None = None  # the file and line of an inline formula that it is a part of
+    formula: Place | None = None  # of an inline formula that it is a part of
     in_squeeze_excite: bool = False
     write_back: bool = False  # it works in place, and the model goes on to read its input
 
@@ -81,6 +81,7 @@ class Trace:
 
     calls: list[ActivationCall] = field(default_factory=list)
     branching: set[Method] = field(default_factory=set)  # those that test a tensor's value
+    hand_written: list[Place] = field(default_factory=list)  # inline, and with no rectifier
 
 
 def run_example(model: nn.Module, example: Example, training: bool) -> Any:
@@ -147,7 +148,8 @@ def trace(
     recorder.note_reads(output)
     recorder.formulas.note_use(tensors_in(output))
     for call in recorder.trace.calls:
-        call.formula = recorder.formulas.line_of(call)
+        call.formula = recorder.formulas.place_of(call)
+    recorder.trace.hand_written = recorder.formulas.hand_written
     for found in _SQUEEZE_AND_EXCITE.finditer(recorder.letters):
         recorder.trace.calls[recorder.letters.count("A", 0, found.start())].in_squeeze_excite = True
     return recorder.trace
@@ -176,7 +178,7 @@ class _Recorder(TorchFunctionMode):
         self.letters = ""
         self.runs: dict[FrameType, int] = {}
         self.operations = OperationWatcher(self._follow)
-        self.formulas = InlineFormulas(self._line_in_reach_of)
+        self.formulas = InlineFormulas(self._place_in_reach_of)
         self._axes = ChannelAxes()
         self._model = model
         self._names = {id(module): name for name, module in model.named_modules()}
@@ -216,10 +218,11 @@ class _Recorder(TorchFunctionMode):
     ) -> Tensor:
         if self._depth == 1:
             self.note_reads((args, kwargs))
+            x = tree_leaves((args, kwargs))[0]
             if kind == "gate":
                 self.letters += "G"
+                self.formulas.note_gate(x, result)
             else:
-                x = tree_leaves((args, kwargs))[0]
                 result = self._record(name, type(module).__name__, x, result)
         self._depth -= 1
         return result
@@ -232,7 +235,7 @@ class _Recorder(TorchFunctionMode):
     def _follow(self, operation: Operation) -> None:
         self._axes.follow(operation)
         if not self._depth:
-            self.formulas.follow(operation)
+            self.formulas.follow(operation, any(map(self._axes.has_history, operation.inputs)))
 
     def _record(self, slot: str, title: str, x: Tensor, result: Tensor) -> Tensor:
         call = ActivationCall(
@@ -256,14 +259,14 @@ class _Recorder(TorchFunctionMode):
         self.formulas.note_rectifier(call, x, [result, output])
         return output
 
-    def _line_in_reach_of(self, call: ActivationCall) -> str | None:
+    def _place_in_reach_of(self, call: ActivationCall | None) -> Place | None:
         """The running line, unless it lies in a later layer, such as a norm or a pooling."""
         scope = next(self._scopes())
-        if scope.run not in {each.run for each in call.scopes}:
+        if call and scope.run not in {each.run for each in call.scopes}:
             module = self._model.get_submodule(scope.method[0])
             if type(module).__module__.startswith("torch.") or not kind_of(module):
                 return None
-        return next(
+        return scope.method[0], next(
             f"{frame.f_code.co_filename}, line {line}"
             for frame, line in traceback.walk_stack(inspect.currentframe())
             if not any(map(Path(frame.f_code.co_filename).is_relative_to, _NOT_THE_MODELS_CODE))

@@ -85,10 +85,26 @@ def test_a_block_whose_shortcut_is_optional_is_not_taken_for_an_activation():
         lambda m, x: F.elu(x) + 1,
         lambda m, x: x * F.relu6(x + 3) / 6,
         lambda m, x: m.relu(x + 3) / 6,
+        lambda m, x: F.relu(x).clamp(max=20),
+        # Its plain output is used too.
+        lambda m, x: (y := F.relu(x)) ** 2 + y.flip(1),
+        lambda m, x: (y := F.relu(x)).square() * y.mean(),
+        lambda m, x: torch.cat([y := F.relu(x), y * y])[2:5],
+        # It has no rectifier.
+        lambda m, x: x * x.sigmoid(),
+        lambda m, x: x * m.gate(x),
+        lambda m, x: F.dropout(x * torch.sigmoid(m.scale * x), 1e-9) + x.flip(0),
+        lambda m, x: 0.5 * x * (1 + torch.erf(x / 2**0.5)),
+        lambda m, x: x * torch.tanh(F.softplus(x)) * x.flip(1),
+        lambda m, x: x.clamp_(min=0),
+        lambda m, x: torch.max(x, torch.zeros_like(x)),
+        lambda m, x: torch.where(x > 0, x, 0.1 * x),
+        lambda m, x: (x > 0).float() * x,
     ],
 )
 def test_an_inline_formula_is_refused_with_its_line_and_can_be_excluded(formula):
     members = {"relu": nn.ReLU(inplace=True), "scale": nn.Parameter(torch.ones(5))}
+    members["gate"] = own(lambda m, x: F.relu6(x + 3) / 6)
     block = net(lambda m, x: m.b(formula(m, m.a(x))), **members)
     model = nn.Sequential(block, nn.ReLU())
     with pytest.raises(InputError, match=r"exclude: \[0") as refusal:
@@ -118,6 +134,9 @@ def test_a_formula_that_is_spread_over_two_modules_is_refused():
         lambda m, x, act: torch.addcmul(m.scale, act(m.a(x)), m.scale),
         lambda m, x, act: act(act(m.a(x))),
         lambda m, x, act: (y := act(m.a(x))) * y.square().mean(1, True).add(1e-6).rsqrt(),
+        lambda m, x, act: (y := act(m.a(x))) + (y > 0).float().mean(),
+        lambda m, x, act: F.local_response_norm(act(m.a(x))[..., None], 3),
+        lambda m, x, act: act(m.a(x)).nan_to_num().half(),
         lambda m, x, act: m.pool(act(m.a(x))),
         lambda m, x, act: m.tanh(act(m.a(x))),
         lambda m, x, act: act(m.a(x)).sigmoid(),
@@ -134,6 +153,25 @@ def test_what_ordinary_models_do_around_an_activation_is_no_formula(forward):
         tanh=nn.Tanh(),
     ).eval()
     torch.testing.assert_close(swap(model, "mish", X)(X), forward(model, X, F.mish))
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: m.b(F.normalize(m.a(x))),
+        lambda m, x: m.b(m.a(x).clamp(min=1e-6).pow(3)),
+        lambda m, x: m.b(m.a(x).clamp(-3, 9).tanh()),
+        lambda m, x: m.b(m.a(x).clamp(0, 1)),
+        lambda m, x: m.b(F.softplus(m.a(x))),
+        lambda m, x: m.b(torch.max(m.a(x), torch.tensor(-1e9))),
+        lambda m, x: m.b((y := m.a(x)) * (y.var(1, keepdim=True).clamp(0) + 1e-6).rsqrt()),
+        lambda m, x: m.b(m.a(x.clamp(0, 255))),
+        lambda m, x: m.a(x).clamp(min=0),
+    ],
+)
+def test_a_bound_or_another_curve_is_no_hand_written_rectifier(forward):
+    model = nn.Sequential(net(forward), nn.ReLU())
+    torch.testing.assert_close(swap(model, "mish", X)(X), F.mish(model[0](X)))
 
 
 def test_hardtanh_is_kept_unless_it_is_a_clipped_relu():
