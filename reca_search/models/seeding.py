@@ -12,12 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 # Whatever takes a seed as its first argument, outside torch.
 _SEEDERS = (
-    (random, "seed"),
-    (random, "Random"),
-    (np.random, "seed"),
-    (np.random, "default_rng"),
-    (np.random, "RandomState"),
+    *((random, name) for name in ("seed", "Random")),
+    *((np.random, name) for name in ("seed", "default_rng", "RandomState", "SeedSequence")),
+    *((np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")),
 )
+_SEED_NAMES = ("seed", "entropy", "key", "a", "x")
+_Seed = int | float | str | bytes | list | tuple | np.integer | np.ndarray
 
 
 def derived_seed(seed: int, name: object) -> int:
@@ -77,7 +77,7 @@ class FixedSeeds(TorchDispatchMode):
         return func(*args, **kwargs)
 
     def _replaced(self, seed: Any) -> Any:
-        if not (self.watching and isinstance(seed, int | np.integer | str)):
+        if not (self.watching and isinstance(seed, _Seed)):
             return seed
         self.found = True
         return derived_seed(self.seed, seed) if self.mix else seed
@@ -87,7 +87,7 @@ class FixedSeeds(TorchDispatchMode):
             return function(
                 *map(self._replaced, args[:1]),
                 *args[1:],
-                **{k: self._replaced(v) for k, v in named.items()},
+                **{k: self._replaced(v) if k in _SEED_NAMES else v for k, v in named.items()},
             )
 
         if not isinstance(original, type):

@@ -108,6 +108,11 @@ SEEDED = [
     "np.random.seed(42)\ndef build(): return net(holding(np.random.randn(16)))",
     "def build(): return net(holding(np.random.default_rng(seed=42).normal(size=16)))",
     "def build(): return net(holding(np.random.RandomState(42).randn(16)))",
+    "def build(): return net(holding(np.random.Generator(np.random.PCG64(42)).normal(size=16)))",
+    "def build(): return net(holding(np.random.Generator(np.random.Philox(key=1)).random(16)))",
+    "def build(): return net(holding(np.random.default_rng([4, 2]).normal(size=16)))",
+    "from numpy.random import SeedSequence, default_rng\n"
+    "def build(): return net(holding(default_rng(SeedSequence(1).spawn(2)[1]).random(16)))",
     "def build(): random.seed(42); return net(holding([random.random() for _ in range(16)]))",
     "def build(): return net(holding(random.Random(42).sample(range(99), 16)))",
 ]
