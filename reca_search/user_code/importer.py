@@ -26,7 +26,7 @@ class SnapshotImporter:
     """
 
     def __init__(self, package: str, entry: str, sources: Sources) -> None:
-        self.package, self.files = package, sources.files
+        self.package, self.files, self.elsewhere = package, sources.files, sources.elsewhere
         self.root = sources.root or Path(package)
         parts = [part.replace(".", _DOT) for part in entry.removesuffix(".py").split("/")]
         self.entry_name = ".".join([package, *parts]).removesuffix(".__init__")
@@ -79,10 +79,13 @@ class SnapshotImporter:
         file = next((f for f in (str(stem / "__init__.py"), f"{stem}.py") if f in self.files), None)
         if file is None and str(stem) not in self.folders:
             raise ModuleNotFoundError(f"No module named {'.'.join(parts)!r}", name=name)
-        spec = ModuleSpec(name, self, origin=file and str(self.root / file), loader_state=file)  # type: ignore[arg-type]
+        origin = file and str(self.elsewhere.get(file, self.root / file))
+        spec = ModuleSpec(name, self, origin=origin, loader_state=file)  # type: ignore[arg-type]
         spec.has_location = file is not None
         if file != f"{stem}.py":
-            spec.submodule_search_locations = [str(self.root / stem)]
+            spec.submodule_search_locations = [
+                str(Path(origin).parent if origin else self.root / stem)
+            ]
         return spec
 
     def create_module(self, spec: ModuleSpec) -> None:

@@ -8,6 +8,9 @@ from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from reca_search.errors import InputError
+from reca_search.user_code.search_path import added_folders, python_path
+
 SITE_FOLDERS = {"site-packages", "dist-packages"}
 
 
@@ -21,11 +24,12 @@ def is_installed(name: str) -> bool:
     return spec is not None and spec.origin is not None
 
 
-def find_files(entry: Path, base: Path) -> tuple[Path, set[Path]]:
+def find_files(entry: Path, base: Path) -> tuple[Path, dict[str, Path]]:
     """The import root of `entry`, and every file of the user's that it needs, itself included.
 
     Imports are looked for beside it, then upwards as far as its package or the project in `base`
-    reaches. The root is the nearest folder from which all of them can be found.
+    reaches. The root is the nearest folder from which all of them can be found, and the files go
+    by their paths within it. One that only `sys.path` leads to goes as if it lay beside `entry`.
     """
     outside_package = next(
         (each for each in entry.parents if not (each / "__init__.py").is_file()), entry.parent
@@ -33,54 +37,71 @@ def find_files(entry: Path, base: Path) -> tuple[Path, set[Path]]:
     limits = (outside_package, base, Path.cwd())
     highest = max(index for index, each in enumerate(entry.parents) if each in limits)
     folders = entry.parents[: highest + 1]
-    files = _reachable(entry, folders)
-    depth = next(n for n in range(len(folders)) if _reachable(entry, folders[: n + 1]) == files)
-    return folders[depth], files
+    homes, doubt = _reachable(entry, folders)
+    if doubt:
+        raise InputError(doubt)
+    depth = next(n for n in range(highest + 1) if _reachable(entry, folders[: n + 1])[0] == homes)
+    root = folders[depth]
+    places = {
+        entry.parent / file.relative_to(home) if home else file: file
+        for file, home in homes.items()
+    }
+    return root, {place.relative_to(root).as_posix(): places[place] for place in sorted(places)}
 
 
-def _reachable(entry: Path, folders: Sequence[Path]) -> set[Path]:
-    found, waiting = {entry}, [entry]
-    while waiting:
-        file = waiting.pop()
-        for level, pattern in _imports(file):
-            new = set(_matching(file, level, pattern.split("."), folders)) - found
-            found |= new
-            waiting += new
-    return found
+def _reachable(entry: Path, folders: Sequence[Path]) -> tuple[dict[Path, Path | None], str]:
+    """Each file, with its folder of `sys.path` if it needs one; and why some may be missing."""
+    homes: dict[Path, Path | None] = {}
+    added, editors, absent = python_path(), [], []
+
+    def visit(file: Path, home: Path | None) -> None:
+        homes[file] = home
+        try:
+            tree = ast.parse(file.read_bytes())
+        except (SyntaxError, ValueError):
+            return  # running it will say so, with the line
+        for folder in added_folders(file, tree):
+            if folder:
+                added.append(folder)
+            else:
+                editors.append(file)
+        for level, pattern in _imports(tree):
+            parts, start = pattern.split("."), home or folders[-1]
+            if level > len(file.relative_to(start).parts) or (not level and is_installed(parts[0])):
+                continue
+            if level:
+                parts[:0] = map(glob.escape, file.parents[level - 1].relative_to(start).parts)
+            elif holders := [each for each in (*folders, *added) if _holds(each, parts[0])]:
+                start = holders[0]
+            else:
+                absent.append(parts[0])
+            for each in _files_run_by(start, parts):
+                if each not in homes:
+                    visit(each, None if start in folders else start)
+
+    visit(entry, None)
+    if not (editors and absent):
+        return homes, ""
+    return homes, (
+        f"{editors[0]} adds a folder to sys.path that only running it can tell, so the code of "
+        f"`{absent[0]}` cannot be stored. Write the folder out, as text or from `__file__`, or put "
+        "it in PYTHONPATH"
+    )
 
 
-def _matching(file: Path, level: int, parts: list[str], folders: Sequence[Path]) -> Iterator[Path]:
-    """The files that one import in `file` runs: the module's, and those of its packages."""
-    root = folders[-1]
-    if level:
-        if level > len(file.relative_to(root).parts):
-            return
-        home, parts = (
-            root,
-            [*map(glob.escape, file.parents[level - 1].relative_to(root).parts), *parts],
-        )
-    elif is_installed(parts[0]):
-        return
-    else:
-        homes = (
-            each
-            for each in folders
-            if any(each.glob(f"{parts[0]}.py")) or any(each.glob(f"{parts[0]}/"))
-        )
-        home = next(homes, root)
+def _holds(folder: Path, name: str) -> bool:
+    return any(folder.glob(f"{name}.py")) or any(folder.glob(f"{name}/"))
+
+
+def _files_run_by(folder: Path, parts: list[str]) -> Iterator[Path]:
+    """The files that importing a module runs: its own, and those of its packages."""
     for end in range(1, len(parts) + 1):
-        path = "/".join(parts[:end])
-        yield from filter(
-            Path.is_file, [*home.glob(f"{path}.py"), *home.glob(f"{path}/__init__.py")]
-        )
+        for ending in (".py", "/__init__.py"):
+            yield from filter(Path.is_file, folder.glob("/".join(parts[:end]) + ending))
 
 
-def _imports(file: Path) -> Iterator[tuple[int, str]]:
+def _imports(tree: ast.AST) -> Iterator[tuple[int, str]]:
     """Each import's number of leading dots and its name, with * for what only running can tell."""
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):
-        return  # running it will say so, with the line
     importers = {"import_module", "__import__"}
     for node in ast.walk(tree):
         if isinstance(node, ast.alias) and node.name == "import_module" and node.asname:

@@ -3,7 +3,8 @@
 import posixpath
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ class Sources:
 
     files: Mapping[str, bytes]
     root: Path | None = None
+    elsewhere: Mapping[str, Path] = field(default_factory=dict)  # those found by `sys.path`
 
 
 # By digest: the entry file with its snapshot, and the objects that were given in place of a name.
@@ -62,7 +64,7 @@ def sources_of(reference: CodeReference) -> Sources:
         return posixpath.normpath(posixpath.join(posixpath.dirname(reference.file), beside))
 
     files = {reference.file if k == entry else moved(k): v for k, v in sources.files.items()}
-    return Sources(files, sources.root)
+    return Sources(files, sources.root, {moved(k): v for k, v in sources.elsewhere.items()})
 
 
 def provide(reference: CodeReference, sources: Sources) -> None:
@@ -77,10 +79,11 @@ def provide(reference: CodeReference, sources: Sources) -> None:
 def _read_file(file: Path, name: str, base: Path) -> CodeReference:
     try:
         root, paths = find_files(file, base)
-        files = {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(paths)}
+        files = {key: path.read_bytes() for key, path in paths.items()}
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-    return _remember(file.relative_to(root).as_posix(), name, Sources(files, root))
+    elsewhere = {key: path for key, path in paths.items() if path != root / key}
+    return _remember(file.relative_to(root).as_posix(), name, Sources(files, root, elsewhere))
 
 
 def _remember(file: str, name: str, sources: Sources) -> CodeReference:
@@ -100,15 +103,15 @@ def _read_live(target: Target) -> CodeReference:
     installed = module.startswith("reca_search.") or bool(SITE_FOLDERS & {*Path(package).parts})
     importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is target
     short = f"{module.rpartition('.')[2]}.py"
+    reference = CodeReference(short, name, code_digest(short, f"{name} at {id(target)}", {}))
     if importable and installed:
         source = f"from {module} import {name}\n".encode()
         reference = _remember(short, name, Sources({short: source}))
     elif importable and file.suffix == ".py" and file.is_file():
         # The folder from which Python imported it.
         base = file.resolve().parents[: module.count(".") + 1][-1]
-        reference = _read_file(file.resolve(), name, base)
-    else:
-        reference = CodeReference(short, name, code_digest(short, f"{name} at {id(target)}", {}))
+        with suppress(InputError):  # it runs here all the same, and only a study must store it
+            reference = _read_file(file.resolve(), name, base)
     if not installed:
         user_files.add(str(file))
     live_objects[reference.digest] = target

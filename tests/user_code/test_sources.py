@@ -1,6 +1,7 @@
 import functools
 import importlib
 import pickle
+import sys
 
 import pytest
 import torch
@@ -73,6 +74,46 @@ def test_an_imported_module_is_part_of_the_snapshot(write, entry, imported, pack
     read_again = load(first)
     write({imported: "VALUE = 3"})
     assert (load(second)(), read_again()) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "sys.path.insert(0, str(Path(__file__).resolve().parents[1] / 'lib'))",
+        "sys.path.append(os.path.join(os.path.dirname(__file__), '..', 'lib'))",
+        "ROOT = Path(__file__).parent.parent\nsys.path += [str(ROOT) + '/lib']",
+        "sys.path.append('FOLDER/lib')",
+        "import paths",
+        "# PYTHONPATH",
+    ],
+)
+def test_a_module_that_sys_path_leads_to_is_part_of_the_snapshot(
+    write, tmp_path, monkeypatch, edit
+):
+    monkeypatch.setattr("sys.path", sys.path.copy())
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/lib" if "PYTHONPATH" in edit else "")
+    entry = f"import os, sys\nfrom pathlib import Path\n{edit.replace('FOLDER', str(tmp_path))}\n"
+    write({"work/m.py": entry + "from far.net import get"})
+    write({"work/paths.py": f"import sys\nsys.path.append('{tmp_path}/lib')"})
+    write({"lib/far/net.py": "from .size import VALUE\ndef get(): return VALUE, __file__"})
+
+    def read(value):
+        return read_code("m.py:get", write({"lib/far/size.py": f"VALUE = {value}"}) / "work")
+
+    first, second = read(1), read(2)
+    assert [load(each)() for each in (first, second)] == [
+        (value, f"{tmp_path}/lib/far/net.py") for value in (1, 2)
+    ]
+    write({f"out/code/{name}": text.decode() for name, text in sources_of(first).files.items()})
+    assert read_code("m.py:get", tmp_path / "out/code") == first
+
+
+def test_a_folder_that_only_running_can_tell_is_refused_if_an_import_needs_it(write):
+    edit = "import os, sys\nsys.path.append(os.environ['LIB'])\n"
+    folder = write({"needs.py": edit + "import far", "does_not.py": edit})
+    with pytest.raises(InputError, match=r"needs\.py adds a folder to sys\.path.* `far`"):
+        read_code("needs.py:get", folder)
+    assert [*sources_of(read_code("does_not.py:get", folder)).files] == ["does_not.py"]
 
 
 def test_only_what_is_imported_is_taken(write):
