@@ -13,6 +13,7 @@ for benchmark in (
     ["studies"],
     ["replay"],
     ["analysis"],
+    ["fairness"],
 ):
     print(f"\n## python -m benchmarks.{' '.join(benchmark)}", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{benchmark[0]}", *benchmark[1:]], check=True)

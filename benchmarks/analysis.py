@@ -1,6 +1,6 @@
 """Measures the analysis on simulated studies.
 
-python -m benchmarks.analysis [speed | importance | verdict]
+python -m benchmarks.analysis [speed | importance]
 """
 
 import argparse
@@ -19,9 +19,6 @@ from rich.table import Table
 from reca_search.analysis.results import load
 from reca_search.store.optuna_view import OptunaView
 from tests.analysis import simulated
-
-STUDIES = 10_000
-LOOKS = (5, 10, 15, 20)
 
 
 def _seconds(*arguments: str) -> str:
@@ -47,7 +44,7 @@ def speed() -> Table:
             folder = simulated.write_study(Path(path), trials, "large", 200, rungs, sites)
             scores = simulated.simulated_finals(1, (1, 1, 1), gain=3)[0].tolist()
             names = ("relu", "reca", "sigmoid")
-            simulated.write_finals(folder, dict(zip(names, scores, strict=True)), None, sites)
+            simulated.write_finals(folder, dict(zip(names, scores, strict=True)), sites)
             table.add_row(
                 label,
                 f"{sum(len(trial.curve) for trial in trials):,}",
@@ -84,34 +81,10 @@ def importance() -> Table:
     return table
 
 
-def verdict() -> Table:
-    table = Table("SDs, reference first", "Shared SD", "False claims, 4 looks", "Power")
-    table.title = f"{STUDIES:,} studies each; the gain is twice the SD between seeds"
-    for spreads, shared in (
-        ((1, 1, 1, 1), 0),
-        ((1, 1, 1, 1), 1),
-        ((1, 1), 0),
-        ((1, 3, 1, 1), 0),
-        ((1, 0.5, 2, 4), 0),
-        ((2, 1, 1, 1), 0),
-        ((3, 1, 1, 1), 0),
-        ((3, 1, 1, 1, 1, 1), 0),
-    ):
-        null = simulated.simulated_finals(STUDIES, spreads, shared=shared, seeds=LOOKS[-1])
-        gain = 2 * ((spreads[0] ** 2 + spreads[1] ** 2) / 2 + shared**2) ** 0.5
-        table.add_row(
-            ", ".join(map(str, spreads)),
-            str(shared),
-            f"{simulated.false_alarms(null, LOOKS):.1%}",
-            f"{simulated.power(simulated.simulated_finals(STUDIES, spreads, gain, shared)):.1%}",
-        )
-    return table
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, importance, verdict)}
+    parts = {part.__name__: part for part in (speed, importance)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=parts, help="default: all three")
+    parser.add_argument("part", nargs="?", choices=parts, help="default: both")
     chosen = parser.parse_args().part
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     for name in [chosen] if chosen else parts:

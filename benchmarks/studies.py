@@ -18,6 +18,7 @@ from typing import Any
 
 import psutil
 
+from reca_search import load
 from reca_search.config.reading import read_study
 from reca_search.config.space import parameters
 from reca_search.config.study import Study
@@ -51,13 +52,7 @@ def _few_images(per_class: int) -> dict[str, Any]:
 
 
 def _final_runs(out: Path) -> list[Run]:
-    folder = StudyFolder(out)
-    return [
-        folder.read_final(finalist, seed)
-        for finals in folder.read_rounds()
-        for seed in finals.seeds
-        for finalist in finals.finalists
-    ]
+    return [run for each in load(out).finals.standings for run in each.runs]
 
 
 def _described(study: Study, runs: list[Trial] | list[Run]) -> list[dict[str, Any]]:
@@ -88,7 +83,7 @@ def _peer(overrides: dict[str, Any], out: Path, tuned: bool) -> tuple[float, dic
         "finals": _described(study, _final_runs(out)),
         "tuned": tuned,
         # As printed, ReCA's gradients soon turn NaN, and the peer would end early with no answer.
-        "guarded": study.finals.seeds > 0,
+        "guarded": study.finals.seeds.low > 0,
     }
     (out / "job.json").write_text(json.dumps(job))
     seconds, _ = _timed(sys.executable, "-m", "benchmarks.peer_study", out / "job.json")

@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 from reca_search.errors import InputError, StudyError
 
 if TYPE_CHECKING:
+    from reca_search.analysis.compare import compare
     from reca_search.analysis.results import Results, load
     from reca_search.api import run
     from reca_search.models.swap.replace import swap
     from reca_search.tasks.images.classifier import load_model
 
-__all__ = ["InputError", "Results", "StudyError", "load", "load_model", "run", "swap"]
+__all__ = ["InputError", "Results", "StudyError", "compare", "load", "load_model", "run", "swap"]
 
 # Imported on first use, so that each part needs only its own libraries.
 _HOMES = {
     "Results": "analysis.results",
+    "compare": "analysis.compare",
     "load": "analysis.results",
     "load_model": "tasks.images.classifier",
     "run": "api",

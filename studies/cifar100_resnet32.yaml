@@ -11,12 +11,13 @@ space:
     beta: {low: 0, high: 2}
     delta: {low: 0, high: 2}
     granularity: [layer, channel, neuron]
+    learning_rate: {low: 1e-4, high: 3e-2, log: true}  # of α, β and δ
     l2: {low: 1e-9, high: 1e-3, log: true}
   rrelu:
     width: [matched, full]
     placement: [all, early]
-baselines: [relu, swish, {prelu: {granularity: neuron}}]
+baselines: [relu, swish, {prelu: {granularity: neuron}}, reca]  # the last as in the paper
 search:
   trials: 64
 finals:
-  seeds: 5
+  by: granularity  # per layer, per channel and per neuron are tested against each other

@@ -11,11 +11,10 @@ space:
     beta: {low: 0, high: 2}
     delta: {low: 0, high: 2}
     granularity: [layer, channel, neuron]
+    learning_rate: {low: 1e-4, high: 3e-2, log: true}
   rrelu:
     width: [matched, full]
 baselines: [relu, swish]
 search:
   trials: 20
   grace_epochs: 2
-finals:
-  seeds: 5

@@ -6,7 +6,7 @@ from statistics import mean
 import pytest
 
 import reca_search
-from reca_search.config.reading import read_study
+from reca_search.store.opening import read_for_folder
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/findings.md").read_text().replace("−", "-")
@@ -43,7 +43,7 @@ def test_the_page_has_each_finalists_figures_under_its_study_file(folder):
 @pytest.mark.parametrize("folder", STUDIES)
 def test_a_stored_study_is_that_of_its_file(folder):
     stored, shipped = (
-        read_study(ROOT / path).model_dump(exclude={"resources"})
+        read_for_folder(ROOT / path, None, ROOT / folder)[0].model_dump(exclude={"resources"})
         for path in (f"{folder}/study.yaml", STUDIES[folder])
     )
     assert stored == shipped

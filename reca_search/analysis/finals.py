@@ -1,17 +1,23 @@
-"""The finals as they stand in a study folder, and their ranking."""
+"""The finals as they stand in a study folder."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from reca_search.analysis.ranking import COSTS, cost_columns, describe
+from reca_search.store.contest import Contest, Finalist
 from reca_search.store.folder import StudyFolder
-from reca_search.store.records import Finalist, Run, Trial
+from reca_search.store.records import Manifest, Run
 from reca_search.tasks.task import TaskSummary
 from reca_search.training.records import Cost
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Array = NDArray[np.float64]
 
@@ -23,68 +29,71 @@ class Standing:
     finalist: Finalist
     runs: tuple[Run, ...]
     by_metric: Mapping[str, Array]
-
-    @property
-    def scores(self) -> Array:
-        """By the metric that decides."""
-        return self.by_metric[self.runs[0].metric.name]
+    scores: Array  # by the metric that decides
 
     @property
     def cost(self) -> Cost | None:
         return next((run.cost for run in self.runs if run.cost), None)
 
-
-def _settings(finalist: Finalist, trial: Trial) -> str:
-    # A baseline follows a candidate to its model, and then its trial's model is not its own.
-    moved = finalist.config.model != trial.config.model
-    return describe(
-        {k: v for k, v in trial.params.items() if not (moved and k.partition(".")[0] == "model")}
-    )
+    @property
+    def seconds_per_epoch(self) -> float | None:
+        """The median, which leaves out the epoch in which a worker compiles its step."""
+        seconds = [each for run in self.runs for each in run.history.seconds]
+        return median(seconds) if seconds else None
 
 
 @dataclass(frozen=True)
 class Finals:
-    """The latest round. Until all its runs have ended it has no standings."""
+    """The contest, and its runs that have ended."""
 
     data: TaskSummary
-    look: int = 0
-    seeds: tuple[int, ...] = ()
-    runs: int = 0
-    missing: int = 0
-    standings: tuple[Standing, ...] = ()  # best first
+    contest: Contest
+    by_key: Mapping[str, Standing]
+    candidates: int  # today's, and every other one whose test score could have been seen
 
-    def table(self, trials: Sequence[Trial]) -> pd.DataFrame:
-        first, *others = (f"test_{metric.name}" for metric in self.data.metrics)
-        columns = ["finalist", "contender", "role", "trial", first, f"{first}_sd", *others]
-        rows = [
-            {
-                "finalist": each.finalist.name,
-                "contender": each.finalist.contender,
-                "role": each.finalist.role,
-                "trial": each.finalist.trial,
-                **{f"test_{name}": scores.mean() for name, scores in each.by_metric.items()},
-                f"{first}_sd": pd.Series(each.scores).std(),
-                "seeds": len(each.runs),
-                "diverged_seeds": sum(run.diverged for run in each.runs),
-                **cost_columns(each.cost),
-                # The median leaves out the epoch in which a worker compiles its step.
-                "seconds_per_epoch": pd.Series(
-                    [seconds for run in each.runs for seconds in run.history.seconds], dtype=float
-                ).median(),
-                "settings": _settings(each.finalist, trials[each.finalist.trial]),
-            }
-            for each in self.standings
-        ]
-        return pd.DataFrame(rows, columns=[*columns, "seeds", "diverged_seeds", *COSTS, "settings"])
+    @property
+    def ended(self) -> int:
+        return sum(len(each.runs) for each in self.by_key.values())
 
-    def scores(self) -> pd.DataFrame:
+    @property
+    def missing(self) -> int:
+        """The runs that are planned and have not ended, or that wait for an earlier seed."""
+        standings = self.by_key.values()
+        return sum(max(0, self.contest.seeds(s.finalist) - len(s.runs)) for s in standings)
+
+    @cached_property
+    def standings(self) -> tuple[Standing, ...]:
+        """Best first. There are none until every comparison has had a look."""
+
+        def looked_at(*pair: Finalist) -> bool:
+            ended = min(len(self.by_key[each.key].runs) for each in pair)
+            return any(look.seeds <= ended for look in self.contest.pairing(*pair).looks)
+
+        pairs = self.contest.pairs
+        if self.missing and not (pairs and all(looked_at(*pair) for pair in pairs)):
+            return ()
+
+        def place(each: Standing) -> tuple[float, bool]:
+            # A tie goes to the baseline; rounding keeps the order of a sum from breaking it.
+            mean = self.data.metric.sign * round(each.scores.mean(), 9)
+            return -mean, each.finalist.role != "baseline"
+
+        return tuple(sorted((s for s in self.by_key.values() if s.runs), key=place))
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        """Those of the finalist that has the most."""
+        runs = max((each.runs for each in self.standings), key=len, default=())
+        return tuple(run.config.seed for run in runs)
+
+    def scores(self) -> "pd.DataFrame":
         """Each finalist's test scores on each seed."""
+        import pandas as pd  # only here, so that a study's first epoch does not wait for it
+
         rows = [
-            (each.finalist.name, seed, *scores, run.diverged)
+            (each.finalist.name, run.config.seed, *scores, run.diverged)
             for each in self.standings
-            for seed, run, *scores in zip(
-                self.seeds, each.runs, *each.by_metric.values(), strict=True
-            )
+            for run, *scores in zip(each.runs, *each.by_metric.values(), strict=True)
         ]
         names = [f"test_{metric.name}" for metric in self.data.metrics]
         return pd.DataFrame(rows, columns=["finalist", "seed", *names, "diverged"])
@@ -96,27 +105,19 @@ def _standing(finalist: Finalist, runs: Sequence[Run], data: TaskSummary) -> Sta
     by_metric = {
         m.name: np.array([each.get(m.name, np.nan) for each in scores]) for m in data.metrics
     }
-    return Standing(finalist, tuple(runs), by_metric)
+    return Standing(finalist, tuple(runs), by_metric, by_metric[data.metric.name])
 
 
-def read_finals(folder: StudyFolder, data: TaskSummary) -> Finals:
-    """The latest round of the study's finals."""
-    rounds = folder.read_rounds()
-    if not rounds or not rounds[-1].seeds:
-        return Finals(data)
-    finalists, seeds = rounds[-1].finalists, rounds[-1].seeds
-    ended = [
-        [run for seed in seeds if (run := folder.read_final(each, seed))] for each in finalists
-    ]
-    total = len(seeds) * len(finalists)
-    if missing := total - sum(map(len, ended)):
-        return Finals(data, len(rounds), seeds, total, missing)
-    standings = sorted(
-        (_standing(finalist, runs, data) for finalist, runs in zip(finalists, ended, strict=True)),
-        # A tie goes to the baseline; rounding keeps the order of a sum from breaking it.
-        key=lambda s: (
-            -data.metric.sign * round(s.scores.mean(), 9),
-            s.finalist.role != "baseline",
-        ),
+def read_finals(folder: StudyFolder, manifest: Manifest, contest: Contest) -> Finals:
+    """Every seed that a finalist has run counts, up to the first that it has not."""
+    by_key = {}
+    for each in contest.finalists:
+        runs = (folder.read_final(each, seed) for seed in manifest.final_seeds)
+        ended = [run for run in itertools.takewhile(bool, runs) if run]
+        by_key[each.key] = _standing(each, ended, manifest.data)
+    candidates = sum(
+        each.key in by_key or any(run.curve for run in folder.read_finals(each))
+        for each in contest.everyone
+        if each.role == "candidate"
     )
-    return Finals(data, len(rounds), seeds, total, 0, tuple(standings))
+    return Finals(manifest.data, contest, by_key, candidates)

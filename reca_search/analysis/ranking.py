@@ -1,4 +1,4 @@
-"""The search's trials as tables, ranked by their validation scores."""
+"""The search's trials and the finalists as tables, ranked by their scores."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
@@ -6,7 +6,9 @@ from dataclasses import asdict, fields
 import numpy as np
 import pandas as pd
 
+from reca_search.analysis.finals import Finals
 from reca_search.settings import Scalar, match
+from reca_search.store.contest import Finalist
 from reca_search.store.records import Trial
 from reca_search.tasks.metric import Metric
 from reca_search.training.records import Cost
@@ -79,3 +81,41 @@ def pareto_front(ranking: pd.DataFrame, cost: str, metric: Metric) -> pd.DataFra
     by_cost = ranking.dropna(subset=cost).sort_values(cost, kind="stable")
     merit = metric.sign * by_cost["value"]
     return by_cost[merit > merit.cummax().shift(fill_value=-np.inf)].reset_index(drop=True)
+
+
+def _settings(finalist: Finalist, trial: Trial) -> str:
+    # A finalist may have left its trial's model and learning rate.
+    moved = finalist.config.model != trial.config.model
+    return describe(
+        {
+            name: value
+            for name, value in trial.params.items()
+            if name != "training.learning_rate" and not (moved and name.split(".")[0] == "model")
+        }
+    )
+
+
+def finals_table(finals: Finals, trials: Sequence[Trial]) -> pd.DataFrame:
+    """One row for each finalist, best first."""
+    first, *others = (f"test_{metric.name}" for metric in finals.data.metrics)
+    columns = ["finalist", "contender", "role", "trial", first, f"{first}_sd", *others, "seeds"]
+    rows = [
+        {
+            "finalist": each.finalist.name,
+            "contender": each.finalist.contender,
+            "role": each.finalist.role,
+            "trial": each.finalist.trial,
+            **{f"test_{name}": scores.mean() for name, scores in each.by_metric.items()},
+            f"{first}_sd": pd.Series(each.scores).std(),
+            "seeds": len(each.runs),
+            "diverged_seeds": sum(run.diverged for run in each.runs),
+            **cost_columns(each.cost),
+            "seconds_per_epoch": each.seconds_per_epoch,
+            "settings": _settings(each.finalist, trials[each.finalist.trial]),
+            "learning_rate": each.finalist.config.recipe.learning_rate,
+        }
+        for each in finals.standings
+    ]
+    return pd.DataFrame(
+        rows, columns=[*columns, "diverged_seeds", *COSTS, "settings", "learning_rate"]
+    )

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from reca_search.settings import Scalar
 
-Outcome = Literal["better", "worse", "unclear"]
+Outcome = Literal["better", "worse", "equivalent", "unclear"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +34,10 @@ class Best(SummaryRecord):
 
 @dataclass(frozen=True, eq=False)
 class Comparison(SummaryRecord):
-    """A finalist's mean test score less its reference's, whichever direction is better.
+    """A candidate's mean score less its rival's, the `baseline`, whichever direction is better.
 
     `p` is under 0.05 exactly when the interval leaves out zero. Both allow for the number of
-    finalists and for every holding of the finals.
+    candidates and for every look.
     """
 
     candidate: str
@@ -51,3 +51,7 @@ class Comparison(SummaryRecord):
     look: int
     seeds_to_settle: int | None  # for an unclear outcome that a feasible number would settle
     baseline_trained: bool = True  # no finalist is `better` than a baseline that did not train
+    margin: float = 0.0  # an interval that holds zero and lies within this shows equivalence
+    learning_rate: float | None = None  # the candidate's
+    baseline_learning_rate: float | None = None
+    tuned: bool = False  # whether each rate is its own finalist's, from tuning

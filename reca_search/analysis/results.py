@@ -23,6 +23,13 @@ class Results(StudyAnalysis):
 
         return Plots(self)
 
+    @property
+    def methods(self) -> str:
+        """How the verdict was reached, as a paragraph and its references."""
+        from reca_search.analysis.report.methods import methods
+
+        return "\n\n".join(methods(self))
+
     def __repr__(self) -> str:
         return f"<Results of {self.manifest.name!r}, {self.progress}>"
 
@@ -37,7 +44,7 @@ def load(path: str | Path) -> Results:
     folder = open_folder(path)
     manifest = folder.read_manifest()
     # The finals are read first, so that the trial of every finalist is among the trials.
-    finals, trials = read_finals(folder, manifest.data), folder.read_trials()
+    finals, trials = read_finals(folder, manifest, folder.read_contest()), folder.read_trials()
     if any(each.finalist.trial >= len(trials) for each in finals.standings):
         raise InputError(f"{path} holds finals, but the records of their trials are gone")
-    return Results(folder, manifest, trials, finals)
+    return Results(folder, manifest, trials, finals, folder.read_tuning())

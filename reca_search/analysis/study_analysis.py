@@ -10,13 +10,14 @@ import pandas as pd
 
 from reca_search.analysis import ranking
 from reca_search.analysis.finals import Finals
-from reca_search.analysis.kept_runs import KeptRun, kept_runs
+from reca_search.analysis.kept_runs import KeptRun, by_validation, kept_runs
 from reca_search.analysis.learned import Learned, learned_table, read_learned
-from reca_search.analysis.records import Best
+from reca_search.analysis.learning_rates import edge_notes, tuning_table
+from reca_search.analysis.records import Best, Comparison
 from reca_search.analysis.stats import pruning
 from reca_search.settings import match
 from reca_search.store.folder import StudyFolder
-from reca_search.store.records import Manifest, Trial
+from reca_search.store.records import Manifest, Run, Trial
 from reca_search.tasks.metric import Metric
 
 # SciPy and scikit-learn are imported on first use, which keeps `load` quick.
@@ -39,6 +40,7 @@ class StudyAnalysis:
     manifest: Manifest
     records: list[Trial]
     finals: Finals
+    tuning_runs: list[Run]
 
     @property
     def metric(self) -> Metric:
@@ -98,15 +100,26 @@ class StudyAnalysis:
         return ranking.pareto_front(self.ranking(), cost, self.metric)
 
     def final_ranking(self) -> pd.DataFrame:
-        """The finalists by mean test score. Empty until every run of the finals has ended."""
-        return self.finals.table(self.records)
+        """The finalists by mean test score. Empty until each has run its first seeds."""
+        return ranking.finals_table(self.finals, self.records)
+
+    def tuning(self) -> pd.DataFrame:
+        """Each finalist's validation scores at each learning rate that it tried."""
+        runs = [*self.records, *self.tuning_runs]
+        return tuning_table(self.finals.contest.finalists, runs, self.metric)
 
     @cached_property
     def verdict(self) -> "Verdict":
-        """A list of comparisons of a finalist with its reference. It prints as sentences."""
-        from reca_search.analysis.verdict import reach_verdict
+        """A list of comparisons of a candidate with its reference. It prints as sentences."""
+        from reca_search.analysis.study_verdict import reach_verdict
 
-        return reach_verdict(self.finals, self.manifest.families, self.leaders)
+        order = [each.finalist.name for each in by_validation(self.finals, self.records)]
+        return reach_verdict(self.finals, self.manifest.families, order, edge_notes(self.tuning()))
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """Those that `verdict` leaves out: with the other baselines, and between candidates."""
+        return self.verdict.comparisons
 
     @cached_property
     def effects(self) -> "Importance":
@@ -148,8 +161,10 @@ class StudyAnalysis:
             },
             "best": None if self.best is None else dict(self.best),
             "verdict": [dict(comparison) for comparison in self.verdict],
+            "comparisons": [dict(comparison) for comparison in self.comparisons],
             "verdict_text": self.verdict.lines,
             "finals": _records(self.final_ranking()),
+            "tuning": _records(self.tuning()),
             "best_per_family": _records(self.best_per_family()),
             "importance": dict(zip(importance["parameter"], importance["share"], strict=True)),
             "importance_details": _records(importance),

@@ -1,206 +1,190 @@
-"""The verdict: each finalist against its reference, as figures and in words."""
+"""`Verdict`: comparisons, and what they say in words."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from html import escape
+from typing import TYPE_CHECKING
 
-import numpy as np
-import pandas as pd
-
-from reca_search.analysis.finals import Finals, Standing
-from reca_search.analysis.records import Comparison
-from reca_search.analysis.stats.comparison import ERROR_RATE, MOST_SEEDS, compare
-from reca_search.store.records import Trial
+from reca_search.analysis.records import Comparison, Outcome
+from reca_search.analysis.stats.comparison import ERROR_RATE, MOST_SEEDS, PairedTest
 from reca_search.tasks.metric import Metric
-from reca_search.tasks.task import TaskSummary
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 CONFIDENCE = f"{1 - ERROR_RATE:.0%}"
-LARGER = 1.1  # from this ratio on, a winner's size is pointed out
-FEW_EXAMPLES = 100  # with fewer, a single one can move a score by over a hundredth
+_VERBS: dict[Outcome, str] = {
+    "better": "beats",
+    "worse": "loses to",
+    "equivalent": "is equivalent to",
+    "unclear": "could not be told from",
+}
+
+
+def as_comparison(test: PairedTest, candidate: str, baseline: str, metric: Metric) -> Comparison:
+    difference = metric.sign * test.gain
+    return Comparison(
+        candidate=candidate,
+        baseline=baseline,
+        difference=difference,
+        low=metric.bounded(difference - test.half_width),
+        high=metric.bounded(difference + test.half_width),
+        p=test.p,
+        outcome=test.outcome,
+        seeds=test.seeds,
+        look=len(test.looks),
+        seeds_to_settle=test.seeds_to_settle(),
+        margin=test.margin,
+    )
+
+
+def listed(names: Sequence[str]) -> str:
+    """`a, b and c`."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def _figures(metric: Metric, *differences: float) -> list[str]:
     """With enough decimals that none of them reads as zero."""
     shown = [round(metric.scale * difference, 9) + 0.0 for difference in differences]
-    decimals = next((d for d in range(1, 9) if all(round(v, d) or not v for v in shown)), 9)
+    largest = max(map(abs, shown))
+    least = 1 if metric.unit == "%" or not 0 < largest < 1 else 1 - math.floor(math.log10(largest))
+    decimals = next((d for d in range(least, 9) if all(round(v, d) or not v for v in shown)), 9)
     return [f"{value:.{decimals}f}".replace("-", "−") for value in shown]
+
+
+def _rates(c: Comparison) -> str:
+    own, theirs = c.learning_rate, c.baseline_learning_rate
+    if own is None or theirs is None:
+        return ""
+    if c.tuned:
+        return f", at tuned learning rates of {own:.3g} and {theirs:.3g}"
+    if own == theirs:
+        return f", at a shared learning rate of {own:.3g}, which may suit one of them better"
+    return f", at learning rates of {own:.3g} and {theirs:.3g} from the search, not tuned"
 
 
 def sentence(comparison: Comparison, metric: Metric) -> str:
     """A comparison in words."""
     c, figures = comparison, [comparison.difference, comparison.low, comparison.high]
-    if c.outcome == "unclear" and c.p < ERROR_RATE:
+    if c.outcome == "unclear" and not c.baseline_trained and (c.p < ERROR_RATE or c.margin):
         return (
             f"No verdict on {c.candidate}: {c.baseline} diverged or did no better than guessing, "
-            "so to beat it shows nothing. Try another learning rate, or more epochs."
+            "so to match or beat it shows nothing. Try another learning rate, or more epochs."
         )
-    if c.outcome != "unclear" and c.difference < 0:
+    shown = c.outcome in ("better", "worse")
+    if shown and c.difference < 0:
         figures = [-c.difference, -c.high, -c.low]
     size, low, high = _figures(metric, *figures)
+    sign = "+" if round(c.difference, 11) > 0 and not shown else ""
     interval = f"{CONFIDENCE} interval {low} to {high}, {c.seeds} seeds"
-    evidence = f"{size} {metric.difference_unit} ({interval})"
-    if c.outcome != "unclear":
-        verb = "beats" if c.outcome == "better" else "loses to"
-        return f"{c.candidate} {verb} {c.baseline} by {evidence}."
+    evidence = f"{sign}{size} {metric.difference_unit}".strip() + f" ({interval}){_rates(c)}"
+    if shown:
+        return f"{c.candidate} {_VERBS[c.outcome]} {c.baseline} by {evidence}."
+    if c.outcome == "equivalent":
+        margin = f"{metric.scale * c.margin:g}"
+        return f"{c.candidate} is equivalent to {c.baseline}, to within ±{margin}: {evidence}."
     if c.seeds_to_settle:
         advice = f"About {c.seeds_to_settle} seeds would settle a gap of this size."
     else:
         advice = f"A gap of this size would take over {max(MOST_SEEDS, c.seeds)} seeds to settle."
-    sign = "+" if round(c.difference, 11) > 0 else ""
-    return (
-        f"No difference could be shown between {c.candidate} and {c.baseline}: "
-        f"{sign}{evidence}. {advice}"
+    between = f"between {c.candidate} and {c.baseline}"
+    return f"No difference could be shown {between}: {evidence}. {advice}"
+
+
+def _in_brief(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """One line for each candidate: `reca beats swish, and could not be told from gelu.`"""
+    for name in dict.fromkeys(c.candidate for c in comparisons):
+        parts = [
+            f"{verb} {listed(rivals)}"
+            for outcome, verb in _VERBS.items()
+            if (
+                rivals := [
+                    c.baseline for c in comparisons if (c.candidate, c.outcome) == (name, outcome)
+                ]
+            )
+        ]
+        yield f"{name} {'; it '.join(parts)}."
+
+
+def recommend(reference: str, comparisons: Sequence[Comparison], order: Sequence[str]) -> str:
+    """What to use. The reference stays unless it is beaten. `order` breaks ties, best first."""
+    wins = {(c.candidate, c.baseline) for c in comparisons if c.outcome == "better"}
+    wins |= {(c.baseline, c.candidate) for c in comparisons if c.outcome == "worse"}
+    ahead = {winner for winner, loser in wins if loser == reference}
+    further_ahead = {winner for winner, loser in wins if loser in ahead}
+    unbeaten = (ahead | further_ahead) - {loser for _, loser in wins}
+    return max(
+        (name for name in order if name in (unbeaten & ahead or unbeaten or ahead)),
+        key=lambda name: sum(winner == name for winner, _ in wins),
+        default=reference,
     )
 
 
+def headline(
+    choice: str, reference: str, comparisons: Sequence[Comparison], baselines: Sequence[str]
+) -> str:
+    """Why `choice` is the one to use."""
+    outcomes = {(c.candidate, c.baseline): c for c in comparisons}
+    against = [c for c in comparisons if c.baseline == reference]
+    if not all(c.baseline_trained for c in against):
+        return f"No activation can be recommended: {reference} did not train."
+    if choice == reference:
+        settled = all(c.outcome != "unclear" for c in against)
+        return f"Keep {reference}: no candidate {'beats' if settled else 'was shown to beat'} it."
+    beaten = [c.baseline for c in comparisons if (c.candidate, c.outcome) == (choice, "better")]
+    if len(baselines) > 1 and set(baselines) <= set(beaten):
+        return f"Use {choice}: it beats every baseline."
+    if reference in beaten:
+        return f"Use {choice}: it beats {reference}."
+    winners = [c.candidate for c in against if c.outcome == "better"]
+    losers = [
+        name
+        for name in winners
+        if name in beaten or getattr(outcomes.get((name, choice)), "outcome", "") == "worse"
+    ]
+    return f"Use {choice}: it beats {listed(losers)}, which in turn beats {reference}."
+
+
 class Verdict(list[Comparison]):
-    """The comparisons, best finalist first. `notes` qualify them, or say why there are none."""
+    """Each candidate against the reference, best first. It prints as sentences.
+
+    `comparisons` are all the others: with further baselines, and between candidates. Those in
+    `spelled_out` get a whole sentence. `headlines` says, under its name, why to use an activation;
+    there is one for each model. `notes` qualify it all, or say why there is no verdict.
+    """
 
     def __init__(
-        self, comparisons: Iterable[Comparison], notes: Iterable[str], metric: Metric
+        self,
+        metric: Metric,
+        rows: Iterable[Comparison] = (),
+        comparisons: Iterable[Comparison] = (),
+        headlines: Mapping[str, str] | None = None,
+        notes: Iterable[str] = (),
+        spelled_out: Sequence[Comparison] = (),
     ) -> None:
-        super().__init__(comparisons)
-        self.notes = list(notes)
+        super().__init__(rows)
+        self.comparisons, self.notes = list(comparisons), list(notes)
+        self.headlines = dict(headlines or {})
         self.sentences = [sentence(comparison, metric) for comparison in self]
+        self.further = [
+            *(sentence(comparison, metric) for comparison in spelled_out),
+            *_in_brief([each for each in self.comparisons if each not in spelled_out]),
+        ]
 
     @property
     def lines(self) -> list[str]:
-        return [*self.sentences, *self.notes]
+        return [*self.headlines.values(), *self.sentences, *self.further, *self.notes]
 
-    def table(self) -> pd.DataFrame:
-        """The comparisons as rows."""
-        return pd.DataFrame(map(dict, self), columns=[field.name for field in fields(Comparison)])
+    def table(self, others: bool = False) -> "pd.DataFrame":
+        """The comparisons with the reference as rows, or else the `others`."""
+        import pandas as pd
+
+        columns = [field.name for field in fields(Comparison)]
+        return pd.DataFrame(map(dict, self.comparisons if others else self), columns=columns)
 
     def __str__(self) -> str:
         return "\n".join(self.lines)
 
     def _repr_html_(self) -> str:
         return "".join(f"<p>{escape(line)}</p>" for line in self.lines)
-
-
-def _obstacle(finals: Finals) -> str | None:
-    if not finals.look:
-        return "No verdict: no finals have been held, and search scores overstate a gain."
-    if finals.missing:
-        ended = finals.runs - finals.missing
-        return f"No verdict yet: {ended} of the finals' {finals.runs} runs have ended."
-    if len(finals.seeds) < 2:
-        return "No verdict: one seed cannot show a difference. Raise finals.seeds."
-    if not any(standing.finalist.reference for standing in finals.standings):
-        return "No verdict: the finals hold no candidate together with its reference baseline."
-    return None
-
-
-def _notes(finals: Finals) -> Iterable[str]:
-    for standing in finals.standings:
-        name = standing.finalist.name
-        if diverged := sum(run.diverged for run in standing.runs):
-            yield f"{name} diverged on {diverged} of {len(finals.seeds)} seeds, scored as guessing."
-        if standing.finalist.role == "candidate" and not standing.finalist.reference:
-            yield f"{name} is not tested: the finals hold no reference baseline on its model."
-    if finals.look > 1:
-        yield f"This is look {finals.look} at the finals; the intervals are wider to allow for it."
-
-
-def _size_notes(finals: Finals, comparisons: list[Comparison]) -> Iterable[str]:
-    costs = {standing.finalist.name: standing.cost for standing in finals.standings}
-    for each in comparisons:
-        own, theirs = costs[each.candidate], costs[each.baseline]
-        if each.outcome != "better" or not own or not theirs:
-            continue
-        for what, size, other in (
-            ("parameters", own.folded_parameters, theirs.folded_parameters),
-            ("FLOPs", own.flops, theirs.flops),
-        ):
-            if size > LARGER * other > 0:
-                yield (
-                    f"{each.candidate} has {size / other:.1f} times the {what} of "
-                    f"{each.baseline}, which may be why it wins."
-                )
-                break
-
-
-def _omissions(finals: Finals, families: Iterable[str], leaders: Iterable[Trial]) -> Iterable[str]:
-    """What the finished finals leave out, which a reader might take to be in them."""
-    entered = {(each.finalist.contender, each.finalist.trial) for each in finals.standings}
-    best = {trial.contender: trial.number for trial in leaders}
-    for family in families if entered else ():
-        if not any(contender == family for contender, _ in entered):
-            yield f"{family} is not in the finals, which took only its space's finished trials."
-        elif family in best and (family, best[family]) not in entered:
-            yield f"The best trial of {family}, number {best[family]}, is not in these finals."
-
-
-def _beats_guessing(score: float, data: TaskSummary, margin: float = 0.0) -> bool:
-    return data.metric.sign * (float(score) - data.guessing[data.metric.name]) > margin + 1e-12
-
-
-def _trained(standing: Standing, data: TaskSummary) -> bool:
-    """Whether it learned something on every seed, and clearly so on average."""
-    each_seed = all(_beats_guessing(score, data) for score in standing.scores)
-    return each_seed and _beats_guessing(standing.scores.mean(), data, data.luck)
-
-
-def _caveats(finals: Finals) -> Iterator[str]:
-    """What makes the finished finals mean less than they seem to."""
-    data, examples = finals.data, finals.data.examples
-    if not finals.standings:
-        return
-    if not _beats_guessing(finals.standings[0].scores.mean(), data, data.luck):
-        guessing = data.metric.text(data.guessing[data.metric.name])
-        yield (
-            f"No finalist is clearly better than guessing ({guessing}); "
-            f"train for longer, or on more {examples}."
-        )
-    if min(data.validation_size, data.test_size) < FEW_EXAMPLES:
-        yield (
-            f"With {data.validation_size:,} validation and {data.test_size:,} test {examples}, "
-            f"other {examples} could well give another answer."
-        )
-
-
-def _compare_with(
-    reference: Standing, tested: list[Standing], finals: Finals
-) -> Iterator[Comparison]:
-    group = [each for each in tested if each.finalist.reference == reference.finalist.key]
-    if not group:
-        return
-    metric, trained = finals.data.metric, _trained(reference, finals.data)
-    contrasts = compare(
-        metric.sign * reference.scores,
-        metric.sign * np.array([each.scores for each in group]),
-        look=finals.look,
-        weight=len(group) / len(tested),
-        step=finals.data.resolution,
-    )
-    for each, contrast in zip(group, contrasts, strict=True):
-        difference = metric.sign * contrast.difference
-        hollow_win = contrast.outcome == "better" and not trained
-        yield Comparison(
-            candidate=each.finalist.name,
-            baseline=reference.finalist.name,
-            difference=difference,
-            low=metric.bounded(difference - contrast.margin),
-            high=metric.bounded(difference + contrast.margin),
-            p=contrast.p,
-            outcome="unclear" if hollow_win else contrast.outcome,
-            seeds=contrast.seeds,
-            look=finals.look,
-            seeds_to_settle=contrast.seeds_to_settle(),
-            baseline_trained=trained,
-        )
-
-
-def reach_verdict(finals: Finals, families: Iterable[str], leaders: Iterable[Trial]) -> Verdict:
-    """Test each candidate against the reference baseline on its model."""
-    notes = [*_omissions(finals, families, leaders), *_caveats(finals)]
-    if obstacle := _obstacle(finals):
-        return Verdict([], [obstacle, *notes], finals.data.metric)
-    tested = [standing for standing in finals.standings if standing.finalist.reference]
-    order = [each.finalist.name for each in tested]
-    comparisons = sorted(
-        (each for standing in finals.standings for each in _compare_with(standing, tested, finals)),
-        key=lambda each: order.index(each.candidate),
-    )
-    notes = [*_size_notes(finals, comparisons), *_notes(finals), *notes]
-    return Verdict(comparisons, notes, finals.data.metric)

@@ -1,7 +1,7 @@
 """The lists under `model`, `space` and `baselines`: names with settings, and their labels."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -32,6 +32,7 @@ class Entry:
     label: str  # for display: the name, and for a baseline its settings
     domains: Mapping[str, Domain]
     defaults: Mapping[str, Any]  # None where the user's code has none
+    stated: frozenset[str] = field(compare=False)  # the settings that the study names
 
 
 def code_folder(code: CodeReference) -> str:
@@ -62,7 +63,7 @@ def _read_entry(found: Any, settings: Any, fixed: bool) -> Entry:
             domains[name] = read_domain(setting, given.get(name, setting.default))
             if fixed and not is_fixed(domains[name]):
                 raise InputError("a baseline takes single values; search it under space")
-    return Entry(found.key, found.name, found.name, domains, defaults)
+    return Entry(found.key, found.name, found.name, domains, defaults, frozenset(given))
 
 
 def _write_entry(entry: Entry) -> dict[str, Any]:

@@ -1,15 +1,19 @@
 """Turns a study file into a `Study`, or into one short message about what is wrong in it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
 
+from reca_search.activations.registry import FAMILIES, SHARED
 from reca_search.config.document import Document
-from reca_search.config.entries import label_baselines, told_apart
-from reca_search.config.study import FORMAT, Study, StudySource
+from reca_search.config.domains import Range, is_fixed
+from reca_search.config.entries import Entry, label_baselines, told_apart
+from reca_search.config.study import FORMAT, FinalsSettings, Study, StudySource
 from reca_search.errors import InputError
 from reca_search.keys import KeyedError, under
+from reca_search.settings import match, spelling
 from reca_search.training.recipes import find_recipe
 from reca_search.user_code.reference import is_reference
 
@@ -21,6 +25,7 @@ DEFAULT_SPACE = {
         "delta": {"low": 0, "high": 2},
     }
 }
+FAMILY_LEARNING_RATES = Range(1e-4, 3e-2, log=True)
 
 
 def default_baselines(own_model: bool) -> list[str]:
@@ -38,23 +43,65 @@ def read_study(
     `overrides` maps dotted keys to values, as `--set` does. `defaults` are those that a stored
     study began with, which hold in place of today's.
     """
-    document = Document(source)
+    document, defaults = Document(source), defaults or {}
+    own_space = document.get("space") is not None or "space" in map(spelling, overrides or {})
 
     def default_lists() -> dict[str, Any]:
         baselines = default_baselines(is_reference(str(document.get("model"))))
-        return {"model": [], "space": DEFAULT_SPACE, "baselines": baselines, **(defaults or {})}
+        return {
+            "model": [],
+            "space": DEFAULT_SPACE,
+            "baselines": defaults.get("baselines", baselines),
+        }
 
     for dotted, value in (overrides or {}).items():
         document.override(dotted, value, default_lists())
     values = document.with_defaults({"name": document.name, **default_lists()})
     try:
-        return _completed(Study.model_validate(values, context=document))
+        study = Study.model_validate(values, context=document)
+        return _completed(_with_fair_defaults(study, defaults, own_space))
     except ValidationError as invalid:
         first = invalid.errors()[0]
         cause = first["ctx"]["error"]
         raise document.blame(first["loc"] + getattr(cause, "path", ()), str(cause)) from None
     except KeyedError as error:
         raise document.blame(error.path, str(error)) from None
+
+
+def _with_fair_defaults(study: Study, stored: Mapping[str, Any], own_space: bool) -> Study:
+    """Learning rates are tuned and searched unless the paper's recipe is to be reproduced."""
+    fair = study.training.recipe != "paper"
+
+    def with_rate(family: Entry) -> Entry:
+        levels = not is_fixed(family.domains.get("granularity", ("",)))
+        wanted = levels or (family.key == "reca" and not own_space)
+        open_to_us = family.defaults.get("learning_rate") == SHARED
+        trained = family.domains.get("frozen") != (True,)
+        if wanted and open_to_us and trained and "learning_rate" not in family.stated:
+            return replace(
+                family, domains={**family.domains, "learning_rate": FAMILY_LEARNING_RATES}
+            )
+        return family
+
+    if fair and stored.get("family_learning_rate") != SHARED:
+        study = study.model_copy(update={"space": tuple(map(with_rate, study.space))})
+    usual = FinalsSettings(tune=stored.get("tune", fair), seeds=stored.get("seeds", "auto"))
+    unstated = {name: value for name, value in usual if getattr(study.finals, name) is None}
+    if study.finals.by is not None:
+        with under("finals", "by"):
+            unstated["by"] = _setting_with_levels(study, study.finals.by)
+    return study.changed("finals", **unstated)
+
+
+def _setting_with_levels(study: Study, given: str) -> str:
+    """Any family's setting will do, so that narrowing the space does not spoil `finals.by`."""
+    known = [name for each in FAMILIES.values() for name in each.settings]
+    own = [name for each in study.space for name in each.domains]
+    name = match(given, dict.fromkeys([*own, *known]), "setting")
+    for family in study.space:
+        if isinstance(family.domains.get(name), Range):
+            raise InputError(f"{family.name}.{name} is a range; give it a list of levels")
+    return name
 
 
 def _completed(study: Study) -> Study:

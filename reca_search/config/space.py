@@ -1,13 +1,15 @@
 """The configurations that a study allows, and the names that their parameters go by."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping
+import random
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from reca_search.activations.registry import ActivationConfig
-from reca_search.config.domains import Domain, default_in, is_fixed
+from reca_search.config.domains import Domain, Range, default_in, is_fixed
 from reca_search.config.entries import Entry
 from reca_search.config.study import Study
 from reca_search.models.registry import ModelConfig
@@ -24,6 +26,21 @@ Pick = Callable[[str, Domain, Any], Scalar]
 def default_value(name: str, domain: Domain, default: Any) -> Scalar:
     """The `Pick` of the configuration with which a search starts."""
     return default_in(domain, default)
+
+
+def random_value(generator: random.Random) -> Pick:
+    """The `Pick` of a configuration at random."""
+
+    def pick(name: str, domain: Domain, default: Any) -> Scalar:
+        if not isinstance(domain, Range):
+            return generator.choice(domain)
+        if domain.integer:
+            return generator.randint(int(domain.low), int(domain.high))
+        if domain.log:
+            return domain.low * (domain.high / domain.low) ** generator.random()
+        return generator.uniform(domain.low, domain.high)
+
+    return pick
 
 
 def find_model(study: Study, model: ModelConfig) -> Entry | None:
@@ -86,6 +103,60 @@ class Contender:
         models = sum(_size(model.domains) for model in self.study.model)
         return _size(self.entry.domains) * models * _size(self.study.training.domains)
 
+    @cached_property
+    def _level_parameter(self) -> str:
+        return f"{self.entry.name}.{self.study.finals.by}"
+
+    @cached_property
+    def levels(self) -> tuple[Scalar, ...]:
+        """The choices that it has for the setting `finals.by`, if several."""
+        choices = self.domains.get(self._level_parameter, ())
+        return choices if isinstance(choices, tuple) and len(choices) > 1 else ()
+
+    def level(self, config: RunConfig) -> Scalar | None:
+        return config.activation.settings[str(self.study.finals.by)] if self.levels else None
+
+    def level_name(self, level: Scalar | None) -> str:
+        by = self.study.finals.by
+        which = f"per {level}" if by == "granularity" else f"with {by}={level}"
+        return self.label if level is None else f"{self.label} {which}"
+
+    def at_level(self, level: Scalar | None, pick: Pick) -> Pick:
+        """`pick`, but for this level."""
+        fixed = {} if level is None else {self._level_parameter: level}
+        return lambda name, *rest: fixed[name] if name in fixed else pick(name, *rest)
+
+    @cached_property
+    def _listed_rates(self) -> tuple[Scalar, ...]:
+        rates = self.study.training.learning_rate
+        return rates if isinstance(rates, tuple) else ()
+
+    def rung_group(self, config: RunConfig) -> tuple[Scalar | None, float | None]:
+        """Rungs compare only trials of one level and one listed rate, so that neither is pruned."""
+        return self.level(config), config.recipe.learning_rate if self._listed_rates else None
+
+    @property
+    def rung_groups(self) -> int:
+        return (len(self.levels) or 1) * (len(self._listed_rates) or 1)
+
+    @cached_property
+    def openers(self) -> list[RunConfig]:
+        """Its first trials: its defaults at each level, at each listed rate, and on each model."""
+        first = self.parameters(self.draw())
+        names = ["model", "training.learning_rate", self._level_parameter]
+        listed = {
+            name: sorted(domain, key=lambda value: value != first[name])
+            for name in names
+            if isinstance(domain := self.domains.get(name), tuple)
+        }
+        combinations = [
+            dict(zip(listed, c, strict=True)) for c in itertools.product(*listed.values())
+        ]
+        return [
+            self.draw(lambda name, *rest: each.get(name, default_value(name, *rest)))  # noqa: B023
+            for each in combinations
+        ]
+
     def parameters(self, config: RunConfig) -> dict[str, Scalar]:
         return parameters(self.study, config, self.entry.name)
 
@@ -140,6 +211,11 @@ def searched(study: Study) -> dict[str, list[Domain]]:
         for name, domains in found.items()
         if name == "activation" or len(domains) > 1 or not is_fixed(domains[0])
     }
+
+
+def on_its_axis(value: Scalar, domains: Sequence[Domain]) -> bool:
+    """Whether a trial shows this value. Among a range's numbers, `shared` means that it has none."""
+    return not (isinstance(value, str) and any(isinstance(each, Range) for each in domains))
 
 
 def allot(study: Study) -> dict[str, int]:

@@ -16,7 +16,7 @@ training:
   epochs: 12                # leave it out for the recipe's 200
   batch_size: 64
   # optimizer: adam         # for a model that SGD does not train; its learning rate is 0.001
-  # learning_rate: {low: 0.01, high: 0.3, log: true}
+  # learning_rate: 0.05     # the search's. Each finalist is then tuned from there
 
 space:                      # the families to search; your own is file.py:Class
   reca:
@@ -24,6 +24,7 @@ space:                      # the families to search; your own is file.py:Class
     beta: {low: 0, high: 2}
     delta: {low: 0, high: 2}
     granularity: [channel, neuron]
+    learning_rate: {low: 1e-4, high: 3e-2, log: true}  # of alpha, beta and delta; or shared
   rrelu:                    # reflected ReLU. It widens each layer, so delete it for your own model
     width: matched          # as many effective parameters as with ReLU; or full
 
@@ -33,7 +34,9 @@ space:                      # the families to search; your own is file.py:Class
 
 search:
   trials: 16                # baselines included. Raise it and run again to extend the study
-  # time_budget: 2h
 
 finals:
-  seeds: 5                  # each family's best and every baseline are retrained this many times
+  seeds: auto               # 5 for each finalist, and 5 more where that may settle a comparison
+  # by: granularity         # test each level's best against the others
+
+# time_budget: 2h           # for the whole study

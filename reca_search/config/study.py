@@ -7,12 +7,12 @@ keys under `data` belong to the task.
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import ValidationInfo
 
 from reca_search.activations.registry import FAMILIES, find_family
-from reca_search.config.domains import Domain, Range, searchable
+from reca_search.config.domains import Domain, Range, mapping_schema, read_domain, searchable
 from reca_search.config.entries import Entry, entries
 from reca_search.errors import InputError
 from reca_search.keys import Key, Section, count, one_of, read_scalar, scalar, scalar_schema
@@ -23,6 +23,7 @@ from reca_search.training.recipes import Optimizer, Precision, RecipeName
 from reca_search.user_code.reference import CodeReference
 
 FORMAT = 2  # of study folders and exports
+MOST_SEEDS = 1000
 
 _POSITIVE = Number(1, low=0, exclusive=True)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -46,6 +47,35 @@ def _count_or_auto(meaning: str, high: int) -> Key:
         meaning,
         lambda value, _: None if str(value).lower() == "auto" else read_scalar(setting, value),
         {"anyOf": [scalar_schema(setting), {"const": "auto"}]},
+    )
+
+
+class SeedPlan(NamedTuple):
+    """Every finalist runs `low` seeds. A comparison gets `low` more at a time, up to `high`."""
+
+    low: int
+    high: int
+
+
+def _seed_plan(meaning: str) -> Key:
+    number = Number("auto", 0, MOST_SEEDS, integer=True)
+
+    def read(value: Any, _: ValidationInfo) -> SeedPlan:
+        domain: Any = read_domain(number, value) if isinstance(value, dict) else None
+        if isinstance(domain, Range) and domain.low < 2:
+            raise InputError("low must be at least 2, since one seed cannot show a difference")
+        if isinstance(domain, Range):
+            return SeedPlan(int(domain.low), int(domain.high))
+        seeds: Any = domain[0] if domain else read_scalar(number, value)
+        return SeedPlan(5, 10) if seeds == "auto" else SeedPlan(seeds, seeds)
+
+    one = scalar_schema(number)
+    ends = mapping_schema({"low": one, "high": one}, required=["low", "high"])
+    return Key(
+        meaning,
+        read,
+        {"anyOf": [one, ends]},
+        lambda plan: plan.low if plan.low == plan.high else plan._asdict(),
     )
 
 
@@ -120,10 +150,19 @@ class SearchSettings(Section):
 
 
 class FinalsSettings(Section):
-    """Who is retrained for the verdict, and how often."""
+    """Who is retrained for the verdict, at which learning rate, and how often."""
 
     top: Annotated[int, count("Finalists of each family", 1, 20)] = 1
-    seeds: Annotated[int, count("Fresh seeds for each finalist; 0 skips the finals", 0, 1000)] = 5
+    by: Annotated[
+        str | None, scalar("A setting, each level of which gets its own finalists", Choice(""))
+    ] = None
+    tune: Annotated[bool, one_of("Whether each gets its own learning rate", False, True)] = None  # type: ignore[assignment]
+    seeds: Annotated[SeedPlan, _seed_plan("auto, a number or {low, high}; 0 skips the finals")] = (
+        None  # type: ignore[assignment]
+    )
+    margin: Annotated[
+        float | None, scalar("A difference too small to matter", Number(0, low=0))
+    ] = None
 
 
 class Resources(Section):
@@ -168,6 +207,7 @@ class Study(Section):
     ] = ()
     search: SearchSettings = _EMPTY
     finals: FinalsSettings = _EMPTY
+    time_budget: Annotated[float | None, _duration("For the whole study: 90m, 2h")] = None
     resources: Resources = _EMPTY
 
     @property

@@ -10,6 +10,11 @@ from reca_search.tasks.metric import Rank
 SPARED = 3
 
 
+def spared(openers: int) -> int:
+    """How many trials of a family with so many `Contender.openers` are never stopped."""
+    return max(SPARED, openers)
+
+
 def passing(arrivals: int, reduction: int) -> int:
     """How many of the trials that have reached a rung are good enough to go on."""
     return max(1, arrivals // reduction)
@@ -20,14 +25,16 @@ def passes(rank: Rank, rivals: Sequence[Rank], reduction: int) -> bool:
     return sum(rival > rank for rival in rivals) < passing(len(rivals) + 1, reduction)
 
 
-def expected_epochs(trials: int, epochs: int, rungs: Sequence[int], reduction: int) -> float:
+def expected_epochs(
+    trials: float, epochs: int, rungs: Sequence[int], reduction: int, spared: float = SPARED
+) -> float:
     """The epochs that `trials` trials of one family train in all, if they come in no order."""
     total, arrivals, start = 0.0, float(trials), 0
     for rung in rungs:
         total += arrivals * (rung - start)
         arrivals = sum(
             min(1, arrivals - before)
-            * (1 if before < SPARED else passing(before + 1, reduction) / (before + 1))
+            * (1 if before < spared else passing(before + 1, reduction) / (before + 1))
             for before in range(math.ceil(arrivals))
         )
         start = rung

@@ -39,9 +39,8 @@ def _describe_stages(study: Study) -> Iterator[str]:
     shared = [f"{name} {describe_domain(domain)}" for name, domain in training.domains.items()]
     parts = [f"{training.recipe} recipe", training.optimizer, f"{training.epochs} epochs", *shared]
     yield f"Training: {', '.join(filter(None, parts))}"
-    rungs = ", ".join(map(str, study.rungs))
-    pruning = f"weak ones stopped at epoch {rungs}" if rungs else "no pruning"
-    yield f"Search: {sum(shares.values())} trials, {pruning}"
+    search, *later = forecast.stages(study)
+    yield str(search)
     for contender in contenders(study):
         entry = contender.entry
         kind = "baseline" if contender.role == "baseline" else "family"
@@ -50,18 +49,30 @@ def _describe_stages(study: Study) -> Iterator[str]:
         for name, domain in entry.domains.items():
             if not is_fixed(domain) or entry.defaults[name] not in domain:
                 yield f"    {name}: {describe_domain(domain)}"
-    runs = sum(forecast.final_runs(study).values())
-    yield f"Finals: {runs} runs, on {study.finals.seeds} seeds" if runs else "Finals: none"
+    yield from map(str, later)
 
 
-def _seconds(study: Study, task: Task, plan: resources.ResourcePlan) -> float:
+def _describe_time(study: Study, task: Task, plan: resources.ResourcePlan) -> str:
     """The study's time, at the pace of each contender's first configuration."""
     pace = {c.label: seconds_per_epoch(c.draw(), task, plan.device) for c in contenders(study)}
     at_once = plan.parallel / (plan.per_card or 1)  # trials that share a card share its speed
-    searching = sum(pace[name] * n for name, n in forecast.search_epochs(study).items()) / at_once
-    finals = sum(pace[name] * n for name, n in forecast.final_runs(study).items()) / at_once
-    searching = min(searching, study.search.time_budget or searching)
-    return OVERHEAD_SECONDS + searching + study.training.epochs * max(finals, *pace.values())
+    seconds = {
+        stage.name.lower(): sum(pace[name] * n for name, n in stage.epochs.items()) / at_once
+        for stage in forecast.stages(study)
+        if stage.total
+    }
+    whole = OVERHEAD_SECONDS + max(
+        sum(seconds.values()), study.training.epochs * max(pace.values())
+    )
+    over = max(0, whole - (study.time_budget or whole))
+    search = min(seconds["search"] - over, study.search.time_budget or whole)
+    # The budgets cut the search short, but leave each contender a trial.
+    search = min(
+        seconds["search"], max(search, study.training.epochs * sum(pace.values()) / at_once)
+    )
+    whole, seconds["search"] = whole - seconds["search"] + search, search
+    parts = ", ".join(f"{name} {forecast.duration(each)}" for name, each in seconds.items())
+    return f"Time by stage: {parts}\nTime: about {forecast.duration(whole)}"
 
 
 def describe(study: Study, say: Callable[[str], None]) -> None:
@@ -70,6 +81,7 @@ def describe(study: Study, say: Callable[[str], None]) -> None:
     here = resources.this_machine(study.resources)
     with preflight.nodes_for(study) as nodes, tempfile.TemporaryDirectory() as scratch:
         task = TASKS[study.task].load().prepare(study.data, say, Path(scratch))
+        preflight.require_a_possible_margin(study, task.summary.metric)
         trial_bytes = preflight.most_bytes(study, task)
         plan = preflight.plan_resources(study, nodes, trial_bytes)
         lines = [*task.description, *_describe_models(study, task), *_describe_stages(study)]
@@ -79,4 +91,4 @@ def describe(study: Study, say: Callable[[str], None]) -> None:
             say("Time: unknown, as this machine has none of the cluster's GPUs to measure")
         else:
             torch.set_num_threads(min(plan.threads, here.cores))
-            say(f"Time: about {forecast.duration(_seconds(study, task, plan))}")
+            say(_describe_time(study, task, plan))

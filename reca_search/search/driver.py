@@ -1,4 +1,4 @@
-"""Runs a whole study: the checks, the search, the finals and the report."""
+"""Runs a whole study: the checks, the search, tuning, the finals and the report."""
 
 import platform
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from reca_search.config.reading import default_baselines
 from reca_search.config.space import searched
 from reca_search.config.study import FORMAT, Study
 from reca_search.errors import StudyError
-from reca_search.search import preflight
+from reca_search.search import forecast, preflight
 from reca_search.search.progress import Progress
 from reca_search.search.sampler import Sampler
 from reca_search.search.scheduler import Listener, Scheduler
@@ -86,6 +86,7 @@ def open_scheduler(
 ) -> Iterator[Scheduler]:
     """Begin the study in its folder, or take it up there, and yield the work that it has left."""
     manifest = _manifest(study, data, plan, source, _extended(folder, overwrite))
+    preflight.require_a_possible_margin(study, manifest.metric)
     study = study.changed("training", precision=manifest.precision)
     trials = [] if overwrite else resume.stored_trials(folder, study, manifest)
     sampler = Sampler(study, manifest.metric, trials)
@@ -93,7 +94,7 @@ def open_scheduler(
     folder = resume.begin(folder, study, manifest, trials, overwrite)
     with open_database(folder.database) as storage:
         search = Search(study, folder, OptunaView(storage, manifest, trials), sampler, trials)
-        yield Scheduler(search, folder, manifest.metric, plan, listener)
+        yield Scheduler(search, folder, manifest, plan, listener)
 
 
 def _train(
@@ -120,6 +121,7 @@ def _train(
         ended = len(search.trials) - len(search.unfinished)
         resumed = f", resuming after {ended} trials" if search.trials else ""
         progress.note(f"{study.name}: {plan}, in {search.study.training.precision}{resumed}")
+        progress.note("\n".join(map(str, forecast.stages(study))))
         with progress.showing():
             if not study.resources.address:
                 stack.enter_context(startup.local(nodes[0], plan))
@@ -154,7 +156,7 @@ def run_study(
         print_summary(results, console, write_report(results))
     if not any(trial.state == "COMPLETE" for trial in trials):
         raise StudyError(f"no trial finished; the last one ended with: {trials[-1].reason}")
-    if scheduler.failed_finals:
-        first = next(iter(scheduler.failed_finals.values()))
+    if scheduler.failed_later:
+        first = next(iter(scheduler.failed_later.values()))
         raise StudyError(f"the finals are not complete: {first}. The same command tries again")
     return results

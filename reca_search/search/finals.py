@@ -1,116 +1,142 @@
-"""Who goes to the finals, and on which seeds."""
+"""The two stages after the search, tuning and the finals, as the runs that they need next.
 
-import hashlib
-import json
-import re
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+Every decision follows from the stored runs, so a resumed study takes the same ones.
+"""
 
-from reca_search.config.domains import is_fixed
-from reca_search.config.space import Contender, contenders, default_value
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from reca_search.analysis.evidence import Evidence
+from reca_search.analysis.finals import read_finals
+from reca_search.config.domains import Domain
 from reca_search.config.study import Study
-from reca_search.models.registry import ModelConfig
-from reca_search.store.folder import StudyFolder
-from reca_search.store.records import Finalist, Round, Trial
+from reca_search.search import finalists, seeds, tuning
+from reca_search.store.contest import Contest, Finalist
+from reca_search.store.folder import StudyFolder, folder_name
+from reca_search.store.records import Manifest, Run, Trial, runs_at_any_rate
 from reca_search.training.jobs import KEEP_ALWAYS, KEEP_NEVER, Job
 
-
-def _ranked(contender: Contender, trials: Sequence[Trial]) -> list[Trial]:
-    """The contender's trials within today's space: the finished ones by score, then the rest."""
-    own = [t for t in trials if t.contender == contender.label and contender.allows(t.config)]
-    finished = [trial for trial in own if trial.state == "COMPLETE"]
-    finished.sort(key=lambda trial: trial.standing, reverse=True)
-    return finished + [trial for trial in own if trial.state != "COMPLETE"]
+# Added to the search's seed to repeat a close call. The finals' seeds lie between the two.
+SECOND_SEED = 10_000
 
 
-def _on_model(study: Study, model: ModelConfig) -> str:
-    entry = next(each for each in study.model if each.key == model.name)
-    varied = [
-        f"{k} {v}" for k, v in model.settings.items() if not is_fixed(entry.domains.get(k, (v,)))
-    ]
-    return f" on {entry.label}" + (f" ({', '.join(varied)})" if varied else "")
+class _NotYetRun(Exception):
+    """Tuning cannot go on until some runs have ended."""
 
 
-def _finalist(
-    trial: Trial, name: str, earlier: Sequence[Finalist], reference: str | None = None
-) -> Finalist:
-    config = replace(trial.config, final=True)
-    digest = hashlib.sha256(json.dumps(asdict(config), sort_keys=True).encode()).hexdigest()
-    stem = re.sub(r"\W+", "_", str(trial.params["activation"]), flags=re.ASCII)
-    # Its runs stay where they are, even if its label or the records' format has changed.
-    key = next((each.key for each in earlier if each.config == config), f"{stem}-{digest[:10]}")
-    return Finalist(key, name, trial.contender, trial.role, trial.number, config, reference)
+class FinalStages:
+    """`fits` says whether that many more runs can end within the study's time budget."""
 
+    def __init__(
+        self, study: Study, folder: StudyFolder, manifest: Manifest, fits: Callable[[int], bool]
+    ) -> None:
+        self._study, self._folder, self._manifest, self._fits = study, folder, manifest, fits
+        self._tuning_jobs: list[Job] = []
+        self.all_entered = False  # whether the search and tuning are over
 
-def _baseline_on(model: ModelConfig, baseline: Contender, ranked: list[Trial]) -> Trial:
-    """The baseline's best trial on `model`, or failing that its best, moved to that model."""
-    tuned = [t for t in ranked if t.config.model == model and t.value is not None]
-    best = (tuned or ranked)[0]
-    # The recipe's optimizer and defaults can depend on the model.
-    searched = {f"training.{name}": value for name, value in asdict(best.config.recipe).items()}
-    searched["model"] = next(m.name for m in baseline.study.model if m.key == model.name)
-    config = baseline.draw(lambda name, *rest: searched.get(name, default_value(name, *rest)))
-    return replace(best, config=replace(config, model=model))
+    def jobs(self, trials: Sequence[Trial], search_is_over: bool) -> list[Job]:
+        """The runs to do now. Until the search is over, `trials` are its settled contenders'."""
+        stored, chosen = self._folder.read_contest(), finalists.choose(self._study, trials)
+        self._tuning_jobs = []
+        ready = self._tuned(chosen, trials, stored) if self._study.finals.tune else chosen
+        entered: dict[str, Finalist] = {}
+        for finalist in ready:
+            # Its runs stay where they are, even if its label or the records' format has changed.
+            keys = [each.key for each in stored.everyone if each.config == finalist.config]
+            key = keys[0] if keys else folder_name(finalist.config)
+            entered.setdefault(key, replace(finalist, key=key))
+        current = tuple(entered.values())
+        self.all_entered = search_is_over and len(ready) == len(chosen)
+        if self.all_entered:
+            contest = self._planned(stored.among(current))
+            wanted = [(each, contest.seeds(each)) for each in current]
+        else:
+            # Workers that would be idle start on these, so their test scores must be on record.
+            contest = stored.among(stored.finalists, current)
+            wanted = [(each, self._study.finals.seeds.low) for each in current]
+        if contest != stored:
+            self._folder.write_record(self._folder.contest, contest)
+        return [*self._tuning_jobs, *(job for each in wanted for job in self._final_jobs(*each))]
 
+    def _tuned(
+        self, chosen: Sequence[Finalist], trials: Sequence[Trial], stored: Contest
+    ) -> list[Finalist]:
+        """Those finalists whose rate is known, with that rate."""
+        runs, study = [*trials, *self._folder.read_tuning()], self._study
+        tuned: list[Finalist] = []
+        for finalist in chosen:
+            config = finalist.config
+            domain = study.training.learning_rate or (config.recipe.learning_rate,)
+            # A rate that is chosen stays, or another reference would change finished comparisons.
+            rates = [
+                each.config.recipe.learning_rate
+                for each in stored.everyone
+                if each.tuned_over == domain and each.config.at(0) == config.at(0)
+            ]
+            with suppress(_NotYetRun):
+                rate = rates[0] if rates else self._tune(finalist, domain, runs, tuned)
+                tuned.append(replace(finalist, config=config.at(rate), tuned_over=domain))
+        return tuned
 
-def choose(study: Study, trials: Sequence[Trial], rounds: Sequence[Round]) -> Round:
-    """Each family's best, and every baseline on each model that one of those uses.
+    def _tune(
+        self, finalist: Finalist, domain: Domain, runs: Sequence[Run], tuned: Sequence[Finalist]
+    ) -> float:
+        measure = partial(self._losses, finalist, runs_at_any_rate(finalist.config, runs))
+        grid = tuning.Grid.of(domain, finalist.config.recipe.learning_rate)
+        losses = tuning.explore(grid, measure)
+        reference = next((each.label for each in self._study.baselines), finalist.contender)
+        if finalist.contender == reference:
+            return tuning.choose_rate(losses, measure, None)
+        for each in tuned:
+            if (each.contender, each.config.model) == (reference, finalist.config.model):
+                return tuning.choose_rate(losses, measure, each.config.recipe.learning_rate)
+        raise _NotYetRun
 
-    Only validation scores decide. A family with no finished trial has no finalist.
-    """
-    ranked = [(each, _ranked(each, trials)) for each in contenders(study)]
-    candidates = [
-        (place, trial)
-        for contender, own in ranked
-        for place, trial in enumerate(own[: study.finals.top])
-        if contender.role == "candidate" and trial.value is not None
-    ]
-    baselines = [(each, own) for each, own in ranked if each.role == "baseline" and own]
-    models: list[ModelConfig] = []
-    for trial in [trial for _, trial in candidates] or [own[0] for _, own in baselines[:1]]:
-        if trial.config.model not in models:
-            models.append(trial.config.model)
+    def _losses(
+        self, finalist: Finalist, runs: Sequence[Run], wanted: Sequence[tuple[float, int]]
+    ) -> list[float]:
+        """A `tuning.Measure`. A trial of the search serves wherever it is the run that is asked."""
+        losses = []
+        for rate, repeat in wanted:
+            seed = self._study.search.seed + repeat * SECOND_SEED
+            config = replace(finalist.config.at(rate), seed=seed, final=False)
+            if run := next((run for run in runs if run.config == config), None):
+                losses.append(math.inf if run.diverged else run.metric.loss(run.history.score()))
+            else:
+                name = f"tuning of {finalist.name}, rate {rate:.3g}{', again' if repeat else ''}"
+                folder = self._folder.tuning(config).path
+                self._tuning_jobs.append(Job(name, config, folder, KEEP_NEVER))
+        if len(losses) < len(wanted):
+            raise _NotYetRun
+        return losses
 
-    earlier = [finalist for each in rounds for finalist in each.finalists]
-    finalists: dict[str, Finalist] = {}
-    for model in models:
-        suffix = _on_model(study, model) if len(models) > 1 else ""
-        rivals = [
-            _finalist(_baseline_on(model, b, own), b.label + suffix, earlier)
-            for b, own in baselines
+    def _planned(self, contest: Contest) -> Contest:
+        """The contest with the looks that its scores call for."""
+        settings, metric = self._study.finals, self._manifest.metric
+        margin = metric.default_margin if settings.margin is None else settings.margin
+        finals = read_finals(self._folder, self._manifest, contest)
+        evidence = Evidence.of(finals)
+        contest = seeds.first_looks(replace(contest, margin=margin), evidence, settings.seeds)
+        while not replace(finals, contest=contest).missing:
+            further = seeds.next_looks(contest, evidence, settings.seeds)
+            if further == contest or not self._fits(replace(finals, contest=further).missing):
+                break
+            contest = further
+        return contest
+
+    def _final_jobs(self, finalist: Finalist, count: int) -> list[Job]:
+        """Its runs that have not ended. The first seed's weights are kept for export."""
+        wanted = self._manifest.final_seeds[:count]
+        return [
+            Job(
+                f"final of {finalist.name}, seed {seed}",
+                replace(finalist.config, seed=seed),
+                self._folder.final(finalist, seed).path,
+                KEEP_ALWAYS if seed == wanted[0] else KEEP_NEVER,
+            )
+            for seed in wanted
+            if self._folder.read_final(finalist, seed) is None
         ]
-        finalists |= {rival.key: rival for rival in rivals}
-        for place, trial in candidates:
-            if trial.config.model == model:
-                name = trial.contender + (f" #{place + 1}" if place else "") + suffix
-                finalist = _finalist(trial, name, earlier, rivals[0].key if rivals else None)
-                finalists.setdefault(finalist.key, finalist)
-    # The search's own seed chose these configurations, so it is not used again.
-    seeds = range(study.search.seed + 1, study.search.seed + 1 + study.finals.seeds)
-    return Round(tuple(finalists.values()), tuple(seeds))
-
-
-def hold(folder: StudyFolder, finals: Round) -> None:
-    """Record a round. Each one that differs from the last is another look at the test split."""
-    rounds = folder.read_rounds()
-
-    def content(each: Round) -> object:
-        return {(f.key, f.reference) for f in each.finalists}, each.seeds
-
-    # An unfinished round gave no verdict, so it has spent none of the error rate.
-    if rounds and (folder.missing(rounds[-1]) or content(rounds[-1]) == content(finals)):
-        rounds.pop()
-    folder.write_record(folder.rounds, [*rounds, finals])
-
-
-def jobs(folder: StudyFolder, finals: Round) -> list[Job]:
-    """The round's runs that have not ended. The first seed's weights are kept for export."""
-    return [
-        Job(
-            f"final of {finalist.name}, seed {seed}",
-            replace(finalist.config, seed=seed),
-            folder.final(finalist, seed).path,
-            KEEP_ALWAYS if seed == finals.seeds[0] else KEEP_NEVER,
-        )
-        for finalist, seed in folder.missing(finals)
-    ]

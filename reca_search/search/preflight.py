@@ -13,6 +13,7 @@ from reca_search.config.study import Study
 from reca_search.errors import InputError
 from reca_search.search import forecast
 from reca_search.settings import Scalar
+from reca_search.tasks.metric import Metric
 from reca_search.tasks.task import Task
 
 _LARGEST = ("neuron", "full", "all")
@@ -45,7 +46,10 @@ def most_bytes(study: Study, task: Task) -> int:
 
 
 def plan_resources(study: Study, nodes: list[Node], trial_bytes: int) -> ResourcePlan:
-    runs = max(sum(allot(study).values()), sum(forecast.final_runs(study).values()))
+    runs = max(study.finals.seeds.low, 2 * study.finals.tune) * sum(
+        forecast.finalists(study).values()
+    )
+    runs = max(runs, sum(allot(study).values()))
     return resources.plan(study.resources, nodes, trial_bytes, runs)
 
 
@@ -72,4 +76,12 @@ def require_a_trial_each(
         raise InputError(
             f"search.trials is {study.search.trials}, too few to give a trial to each of "
             f"{', '.join(untried)}; it must be at least {stored + len(untried)}"
+        )
+
+
+def require_a_possible_margin(study: Study, metric: Metric) -> None:
+    if metric.unit == "%" and (margin := study.finals.margin or 0) >= 1:
+        raise InputError(
+            f"finals.margin is {margin:g}, but {metric.label} is a fraction here: "
+            f"for {margin:g} in a hundred, write {margin / 100:g}"
         )

@@ -35,15 +35,17 @@ def _score(metric: Metric, report: Report) -> str:
 
 
 class Progress:
-    """a scheduler's listener."""
+    """A scheduler's listener."""
 
     def __init__(self, study: Study, console: Console) -> None:
         self._study, self._console = study, console
         self._live: Live | None = None
         self._shown = time.monotonic()
-        self._epoch_seconds: dict[object, float] = {}  # the latest, by activation
-        self._per_trial = sum(forecast.search_epochs(study).values()) / sum(allot(study).values())
-        self._finals = sum(forecast.final_runs(study).values())
+        search, *later = forecast.stages(study)
+        epochs = study.training.epochs
+        self._share_trained = search.total / epochs / sum(allot(study).values())  # by a trial
+        self._final_runs = later[1].total / epochs
+        self._ended = Counter[bool]()  # the runs after the search, by whether they are final
 
     @contextmanager
     def showing(self) -> Iterator[None]:
@@ -62,8 +64,6 @@ class Progress:
         self._shown = time.monotonic()
 
     def advanced(self, scheduler: Scheduler) -> None:
-        for running in scheduler.running.values():
-            self._time(running.job, running.report)
         if time.monotonic() - self._shown < (REDRAW_SECONDS if self._live else SILENCE_SECONDS):
             return
         if self._live:
@@ -76,10 +76,10 @@ class Progress:
             self.note(f"{', '.join(at)} | {self._status(scheduler)}")
 
     def ended(self, scheduler: Scheduler, job: Job, report: Report) -> None:
-        self._time(job, report)
+        self._ended[job.config.final] += job.trial is None
         if report.outcome == "finished":
             outcome = f"finished, {_score(scheduler.metric, report)}" + (
-                " on test" if job.trial is None else ""
+                " on test" if job.config.final else ""
             )
         elif report.outcome == "running":
             outcome = f"pruned at epoch {len(report.history)}, {_score(scheduler.metric, report)}"
@@ -94,29 +94,29 @@ class Progress:
             parts = (f"{job.name} {outcome}", settings, self._status(scheduler))
             self.note(" | ".join(filter(None, parts)))
 
-    def _time(self, job: Job, report: Report) -> None:
-        if report.history:
-            self._epoch_seconds[job.config.activation.family] = report.history.seconds[-1]
-
     def _seconds_left(self, scheduler: Scheduler) -> float:
-        search, epochs = scheduler.search, self._study.training.epochs
-        pace = (
-            sum(self._epoch_seconds.values()) / len(self._epoch_seconds) / scheduler.plan.parallel
-        )
-        searching = pace * search.to_start * self._per_trial
-        if budget := self._study.search.time_budget:
-            searching = min(searching, max(0, budget - search.seconds))
-        runs = len(search.unfinished) + (
-            len(scheduler.finals_left) if scheduler.round else self._finals
-        )
+        search, study, budget = scheduler.search, self._study, scheduler.budget
+        searching = budget.seconds_for(search.to_start * self._share_trained)
+        if study.search.time_budget:
+            searching = min(searching, max(0, study.search.time_budget - search.seconds))
+        known = len(scheduler.later_jobs)
+        if search.to_start or search.unfinished:
+            later = budget.runs_after_search
+        elif scheduler.stages.all_entered:
+            later = known
+        else:
+            later = max(known, budget.runs_after_search - self._ended.total(), self._final_runs)
         begun = sum(len(running.report.history) for running in scheduler.running.values())
-        return searching + pace * max(0, runs * epochs - begun)
+        runs = len(search.unfinished) + later - begun / study.training.epochs
+        return searching + budget.seconds_for(max(0, runs))
 
     def _status(self, scheduler: Scheduler) -> str:
         search = scheduler.search
-        if scheduler.round:
-            total = len(scheduler.round.finalists) * len(scheduler.round.seeds)
-            parts = [f"finals {total - len(scheduler.finals_left)}/{total}"]
+        if (scheduler.later_jobs or self._ended.total()) and not search.unfinished:
+            final = scheduler.stages.all_entered
+            left = sum(job.config.final == final for job in scheduler.later_jobs.values())
+            ended = self._ended[final]
+            parts = [f"{'finals' if final else 'tuning'} {ended}/{ended + left}"]
         else:
             ended = len(search.trials) - len(search.unfinished)
             parts = [f"trials {ended}/{len(search.trials) + search.to_start}"]
@@ -124,8 +124,8 @@ class Progress:
                 best = max(finished, key=lambda trial: trial.standing)
                 score = best.metric.text(best.curve[-1])
                 parts.append(f"best {score} (trial {best.number}, {best.contender})")
-        if self._epoch_seconds:
-            parts.append(f"about {forecast.duration(self._seconds_left(scheduler))} left")
+        if seconds := self._seconds_left(scheduler):
+            parts.append(f"about {forecast.duration(seconds)} left")
         return ", ".join(parts)
 
     def _view(self, scheduler: Scheduler) -> Group:

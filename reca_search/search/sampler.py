@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
-from reca_search.config.domains import Domain, Range, is_fixed
-from reca_search.config.space import Contender, contenders, searched
+from reca_search.config.domains import Domain, is_fixed
+from reca_search.config.space import Contender, contenders, on_its_axis, random_value, searched
 from reca_search.config.study import Study
+from reca_search.search import asha
 from reca_search.settings import Scalar
 from reca_search.store.optuna_view import distribution
 from reca_search.store.records import Trial
@@ -29,14 +31,6 @@ def _suggest(trial: optuna.Trial, name: str, domain: Domain) -> Any:
     return trial.suggest_float(name, domain.low, domain.high, log=domain.log)
 
 
-def _at_random(generator: random.Random, domain: Domain) -> Scalar:
-    if not isinstance(domain, Range):
-        return generator.choice(domain)
-    if domain.integer:
-        return generator.randint(int(domain.low), int(domain.high))
-    return generator.uniform(domain.low, domain.high)
-
-
 @dataclass
 class _Arm:
     """One contender's own view of the search, in which TPE sees no other contender."""
@@ -45,6 +39,7 @@ class _Arm:
     view: optuna.Study
     trials: list[int] = field(default_factory=list)
     tried: set[frozenset[tuple[str, Scalar]]] = field(default_factory=set)
+    tried_by_level: Counter[Scalar | None] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         domains = self.contender.domains.items()
@@ -86,7 +81,9 @@ class Sampler:
             own = label == trial.contender
             # A baseline always gets its own trial. A family skips what anyone has trained.
             if (own or arm.contender.role == "candidate") and arm.contender.allows(trial.config):
-                arm.tried.add(arm.identity(trial.config))
+                if (identity := arm.identity(trial.config)) not in arm.tried:
+                    arm.tried.add(identity)
+                    arm.tried_by_level[arm.contender.level(trial.config)] += 1
                 if own:
                     arm.trials.append(trial.number)
                     self._running[trial.number] = arm.open(trial.config)
@@ -98,9 +95,21 @@ class Sampler:
         """The contenders that still wait for their first trial."""
         return [arm.contender.label for arm in self._open_arms() if not arm.trials]
 
-    def numbers(self, contender: str) -> list[int]:
-        """A contender's trials that lie in today's space, in order."""
-        return self._arms[contender].trials if contender in self._arms else []
+    def needed(self) -> int:
+        """How many more trials it takes until every contender and every level has had one."""
+        return sum(
+            sum(not arm.tried_by_level[level] for level in arm.contender.levels) or not arm.trials
+            for arm in self._open_arms()
+        )
+
+    def rivals(self, trial: Trial, trials: Sequence[Trial]) -> list[Trial]:
+        """The trials that a rung compares it with. There are none for one that is spared."""
+        arm = self._arms[trial.contender]
+        group, spared = arm.contender.rung_group, asha.spared(len(arm.contender.openers))
+        if trial.role == "baseline" or trial.number in arm.trials[:spared]:
+            return []
+        others = (trials[number] for number in arm.trials if number != trial.number)
+        return [other for other in others if group(other.config) == group(trial.config)]
 
     def remaining(self) -> float:
         """How many configurations have not been tried."""
@@ -109,11 +118,18 @@ class Sampler:
     def propose(self, number: int) -> Trial:
         """Trial `number`. It depends only on the seed, the number and the trials so far."""
         arm = min(self._open_arms(), key=lambda each: len(each.trials))
+        # The levels have equally many configurations, so the least tried has some left.
+        level = min(arm.contender.levels or (None,), key=arm.tried_by_level.__getitem__)
         generator = random.Random(f"{self._seed}/{number}")
-        config = self._by_tpe(arm, generator) if arm.trials else arm.contender.draw()
+        openers = (each for each in arm.contender.openers if arm.identity(each) not in arm.tried)
+        config = next(openers, None) or self._by_tpe(arm, level, generator)
         while arm.identity(config) in arm.tried:
-            config = arm.contender.draw(lambda _, domain, __: _at_random(generator, domain))
-        params = {k: v for k, v in arm.contender.parameters(config).items() if k in self._searched}
+            config = arm.contender.draw(arm.contender.at_level(level, random_value(generator)))
+        params = {
+            name: value
+            for name, value in arm.contender.parameters(config).items()
+            if name in self._searched and on_its_axis(value, self._searched[name])
+        }
         trial = Trial(
             config=config,
             metric=self._metric,
@@ -125,12 +141,14 @@ class Sampler:
         self._enter(trial)
         return trial
 
-    def _by_tpe(self, arm: _Arm, generator: random.Random) -> RunConfig:
+    def _by_tpe(self, arm: _Arm, level: Scalar | None, generator: random.Random) -> RunConfig:
         arm.view.sampler = optuna.samplers.TPESampler(
             seed=generator.getrandbits(32), n_startup_trials=RANDOM_TRIALS
         )
         question = arm.view.ask()
-        config = arm.contender.draw(lambda name, domain, _: _suggest(question, name, domain))
+        config = arm.contender.draw(
+            arm.contender.at_level(level, lambda name, domain, _: _suggest(question, name, domain))
+        )
         # The answer may be a repeat, so it counts only once it is entered as a trial.
         arm.view.tell(question, state=TrialState.FAIL)
         return config

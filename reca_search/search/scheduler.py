@@ -9,11 +9,11 @@ from typing import Protocol, TypeVar
 
 from reca_search.cluster.resources import ResourcePlan
 from reca_search.errors import StudyError
-from reca_search.search import finals
+from reca_search.search.budget import Budget
+from reca_search.search.finals import FinalStages
 from reca_search.search.trials import Search
 from reca_search.store.folder import RunFolder, StudyFolder
-from reca_search.store.records import Round, Run, State
-from reca_search.tasks.metric import Metric
+from reca_search.store.records import Manifest, Run, State
 from reca_search.training.jobs import Job, Report
 
 RETRIES = 3  # after a worker's death, counted from the job's last checkpoint
@@ -51,24 +51,29 @@ class ActiveJob:
 
 
 class Scheduler:
-    """The work that a study has left: unfinished trials, then new ones, then the finals."""
+    """The work that a study has left: unfinished trials, new ones, tuning and the finals."""
 
     def __init__(
         self,
         search: Search,
         folder: StudyFolder,
-        metric: Metric,
+        manifest: Manifest,
         plan: ResourcePlan,
         listener: Listener,
     ) -> None:
-        self.search, self.metric, self.plan = search, metric, plan
+        self.search, self.metric, self.plan = search, manifest.metric, plan
         self.checkpoint_seconds = search.study.resources.checkpoint_seconds
         self._folder, self._listener = folder, listener
         self.running: dict[Path, ActiveJob] = {}
-        self.round: Round | None = None  # once the search is over
-        self.finals_left: dict[Path, Job] = {}
-        self.failed_finals: dict[Path, str] = {}
-        self._finals_stale = True
+        finals = [
+            run for each in folder.read_contest().everyone for run in folder.read_finals(each)
+        ]
+        stored = [*search.trials, *folder.read_tuning(), *finals]
+        self.budget = Budget(search.study, plan.parallel, stored)
+        self.stages = FinalStages(search.study, folder, manifest, self.budget.fits)
+        self.later_jobs: dict[Path, Job] = {}  # of tuning and the finals, as far as they are known
+        self.failed_later: dict[Path, str] = {}
+        self._replan = True
         self._noted: set[str] = set()
         self._deaths: Counter[Path] = Counter()
         self._died: set[Path] = set()  # their last output is kept even if they recover
@@ -77,36 +82,36 @@ class Scheduler:
     def note(self, text: str) -> None:
         self._listener.note(text)
 
-    def _plan_finals(self) -> None:
+    def _plan_later_jobs(self) -> None:
         """While the last trials run, idle workers start on the contenders that are settled."""
-        search, study = self.search, self.search.study
-        self._finals_stale = False
-        if not study.finals.seeds:
+        search = self.search
+        if search.to_start or not self._replan:
             return
+        self._replan = False
         unsettled = {search.trials[number].contender for number in search.unfinished}
         settled = [trial for trial in search.trials if trial.contender not in unsettled]
         several_models = any(t.config.model != search.trials[0].config.model for t in search.trials)
-        if not any(trial.state == "COMPLETE" for trial in settled) or (
-            unsettled and several_models
+        if (
+            search.study.finals.seeds.low
+            and any(trial.state == "COMPLETE" for trial in settled)
+            and not (unsettled and several_models)
         ):
-            return
-        chosen = finals.choose(study, settled, self._folder.read_rounds())
-        if not unsettled:
-            self.round = chosen
-            finals.hold(self._folder, chosen)
-        self.finals_left = {job.folder: job for job in finals.jobs(self._folder, chosen)}
+            jobs = self.stages.jobs(settled, search_is_over=not unsettled)
+            self.later_jobs = {job.folder: job for job in jobs}
 
     def _waiting(self) -> Iterator[Job]:
-        for number in sorted(self.search.unfinished):
-            yield self.search.job(number)
-        if not self.search.to_start:
-            if self._finals_stale:
-                self._plan_finals()
-            yield from (j for j in self.finals_left.values() if j.folder not in self.failed_finals)
+        search = self.search
+        for number in sorted(search.unfinished):
+            yield search.job(number)
+        runs = self.budget.runs_after_search + len(search.unfinished) + 1
+        if search.to_start and not self.budget.fits(runs):
+            search.end_early()
+        self._plan_later_jobs()
+        yield from (j for j in self.later_jobs.values() if j.folder not in self.failed_later)
 
     @property
     def done(self) -> bool:
-        return not (self.running or self.search.to_start or any(True for _ in self._waiting()))
+        return not (self.running or any(True for _ in self._waiting()) or self.search.to_start)
 
     def start(self) -> Job | None:
         """The next job, if one can start now."""
@@ -123,6 +128,7 @@ class Scheduler:
         """Take in a report, and say whether the job's worker is to train another epoch."""
         active = self.running[job.folder]
         active.report = Report(report.outcome, report.history, report.cost, report.worker)
+        self.budget.observe(job.config.activation.family, report.history.seconds)
         for note in set(report.notes) - self._noted:
             self._noted.add(note)
             self._listener.note(note)
@@ -160,7 +166,8 @@ class Scheduler:
         # A resumed run repeats the epochs since its checkpoint.
         history = max(report.history, run.history, key=len)
         cost, worker = report.cost or run.cost, report.worker or run.worker
-        return replace(run, history=history, cost=cost, worker=worker, device=self.plan.device)
+        run = replace(run, history=history, cost=cost, worker=worker, device=self.plan.device)
+        return replace(run, study_seconds=self.budget.spent)
 
     def _passes(self, job: Job, report: Report) -> bool:
         """Store a trial's new epoch, unless ASHA stops it there."""
@@ -196,15 +203,17 @@ class Scheduler:
         known = job.trial is not None and self.search.trials[job.trial].reason == report.message
         if job.trial is not None:
             self.search.store(self._ended(self.search.trials[job.trial], report), at_once=True)
-            self._finals_stale = True
         else:
             run = Run(config=job.config, metric=self.metric, started=active.started)
             self._folder.write_record(files.record, self._ended(run, report))
             if report.failed:
-                self.failed_finals[job.folder] = f"{job.name} failed: {report.message}"
+                self.failed_later[job.folder] = f"{job.name} failed: {report.message}"
             else:
                 files.checkpoint.unlink(missing_ok=True)
-                self.finals_left.pop(job.folder, None)
+                self.later_jobs.pop(job.folder, None)
+        # A final run decides nothing until the last of them has ended.
+        self._replan |= not (job.config.final and self.later_jobs)
+        self._plan_later_jobs()
         self._listener.ended(self, job, report)
         if not (report.failed and known):
             self._watch_for_repeats(job, report.message if report.failed else None)

@@ -31,6 +31,7 @@ class Search:
         self.trials = list(trials)
         self._seconds_before = max((trial.search_seconds for trial in trials), default=0.0)
         self._started: float | None = None
+        self._ended_early = False
         self.unfinished = {trial.number for trial in trials if trial.state == "RUNNING"}
         self._leaders: dict[str, Trial] = {}
         for trial in trials:
@@ -45,12 +46,16 @@ class Search:
     @property
     def out_of_time(self) -> bool:
         budget = self.study.search.time_budget
-        return budget is not None and self.seconds >= budget
+        return self._ended_early or (budget is not None and self.seconds >= budget)
+
+    def end_early(self) -> None:
+        """Leave the rest of the study's time to the later stages."""
+        self._ended_early = True
 
     @property
     def to_start(self) -> int:
         """The trials still to be proposed. Out of time, each contender still gets its first."""
-        most = len(self._sampler.untried()) if self.out_of_time else self._sampler.remaining()
+        most = self._sampler.needed() if self.out_of_time else self._sampler.remaining()
         return int(max(0, min(self.study.search.trials - len(self.trials), most)))
 
     def propose(self) -> Trial:
@@ -71,12 +76,9 @@ class Search:
     def is_behind(self, trial: Trial, epoch: int) -> bool:
         """Whether ASHA stops a trial that has just ended this epoch."""
         # A resumed trial that repeats an epoch has passed that rung already.
-        if epoch not in self.study.rungs or epoch < len(trial.curve) or trial.role == "baseline":
+        if epoch not in self.study.rungs or epoch < len(trial.curve):
             return False
-        family = self._sampler.numbers(trial.contender)
-        if trial.number in family[: asha.SPARED]:
-            return False
-        others = [self.trials[number] for number in family if number != trial.number]
+        others = self._sampler.rivals(trial, self.trials)
         # A trial that later diverged would otherwise keep out those that could finish.
         rivals = [t.rank(epoch - 1) for t in others if len(t.curve) >= epoch and not t.diverged]
         return not asha.passes(trial.rank(), rivals, self.study.search.reduction)

@@ -1,7 +1,10 @@
 """The study folder: where each file lies, and how it is read and written."""
 
+import hashlib
+import json
+import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -11,8 +14,10 @@ from pydantic import TypeAdapter, ValidationError
 from reca_search import files
 from reca_search.config.entries import code_folder
 from reca_search.errors import InputError
+from reca_search.store.contest import Contest, Finalist
 from reca_search.store.ledger import Ledger
-from reca_search.store.records import Finalist, Manifest, Round, Run, Trial
+from reca_search.store.records import Manifest, Run, Trial
+from reca_search.training.records import RunConfig
 from reca_search.user_code.reference import CodeReference
 from reca_search.user_code.sources import Sources, read_code, sources_of
 
@@ -23,9 +28,16 @@ def adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
+def folder_name(config: RunConfig) -> str:
+    """A name that only this configuration has."""
+    digest = hashlib.sha256(json.dumps(asdict(config), sort_keys=True).encode()).hexdigest()
+    family = str(config.activation.family).rpartition(":")[2]
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', family)}-{digest[:10]}"
+
+
 @dataclass(frozen=True)
 class RunFolder:
-    """The files of one search trial or final run."""
+    """The files of one run."""
 
     path: Path
 
@@ -61,10 +73,13 @@ class StudyFolder:
         self.path = path
         self.study_file, self.manifest = path / "study.yaml", path / "manifest.json"
         self.summary, self.report = path / "summary.json", path / "report.html"
-        self.database, self.rounds = path / "optuna.db", path / "finals" / "rounds.json"
+        self.database, self.contest = path / "optuna.db", path / "finals" / "contest.json"
 
     def trial(self, number: int) -> RunFolder:
         return RunFolder(self.path / "trials" / f"{number:04}")
+
+    def tuning(self, config: RunConfig) -> RunFolder:
+        return RunFolder(self.path / "tuning" / folder_name(config))
 
     def final(self, finalist: Finalist, seed: int) -> RunFolder:
         return RunFolder(self.path / "finals" / finalist.key / f"seed-{seed}")
@@ -78,8 +93,8 @@ class StudyFolder:
         self.ledger.add(path)
         files.write(path, content)
 
-    def write_record(self, path: Path, record: Manifest | Run | list[Round]) -> None:
-        kind: Any = list[Round] if isinstance(record, list) else type(record)
+    def write_record(self, path: Path, record: Manifest | Run | Contest) -> None:
+        kind: Any = type(record)
         self.write(path, adapter(kind).dump_json(record, indent=1))
 
     def _read(self, path: Path, kind: Any) -> Any:
@@ -102,24 +117,22 @@ class StudyFolder:
         except FileNotFoundError as error:
             raise InputError(f"{error.filename} is gone, and the study needs it") from None
 
-    def read_rounds(self) -> list[Round]:
-        """Every round of finals, oldest first. Only the last can be unfinished."""
-        return self._read(self.rounds, list[Round]) if self.rounds.exists() else []
+    def read_tuning(self) -> list[Run]:
+        return [self._read(path, Run) for path in sorted(self.path.glob("tuning/*/run.json"))]
+
+    def read_finals(self, finalist: Finalist) -> list[Run]:
+        """All the final runs of a finalist, in no order."""
+        paths = (self.path / "finals" / finalist.key).glob("seed-*/run.json")
+        return [self._read(path, Run) for path in paths]
+
+    def read_contest(self) -> Contest:
+        return self._read(self.contest, Contest) if self.contest.exists() else Contest()
 
     def read_final(self, finalist: Finalist, seed: int) -> Run | None:
         """The run, or None if it is still to be done."""
         path = self.final(finalist, seed).record
         run = self._read(path, Run) if path.exists() else None
         return run if run and run.state != "FAIL" else None
-
-    def missing(self, finals: Round) -> list[tuple[Finalist, int]]:
-        """The runs of a round that are still to do, each finalist's together to reuse its graph."""
-        return [
-            (finalist, seed)
-            for finalist in finals.finalists
-            for seed in finals.seeds
-            if self.read_final(finalist, seed) is None
-        ]
 
     def write_code(self, code: CodeReference) -> None:
         for name, content in sources_of(code).files.items():

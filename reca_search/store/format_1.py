@@ -9,7 +9,7 @@ import sqlite3
 import tempfile
 from collections import defaultdict
 from contextlib import closing, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from reca_search.activations.registry import SHARED
 from reca_search.config.parsing import parse
 from reca_search.config.study import FORMAT
 from reca_search.errors import InputError
+from reca_search.store.contest import Contest, Finalist, with_look
 from reca_search.store.folder import StudyFolder, adapter
 from reca_search.store.ledger import Ledger
 from reca_search.store.records import Manifest, Run, Trial
@@ -45,6 +46,17 @@ _WRITTEN = [
     ),
     *(f"figures/{name}.{kind}" for name in _FIGURES.split() for kind in ("pdf", "svg")),
 ]
+
+# What the keys that a study file leaves out meant in format 1.
+_DEFAULTS = {"baselines": ["relu"], "tune": False, "seeds": 5, "family_learning_rate": SHARED}
+
+
+@dataclass(frozen=True)
+class _Round:
+    """One holding of the finals."""
+
+    finalists: tuple[Finalist, ...]
+    seeds: tuple[int, ...]
 
 
 class Format1Folder(StudyFolder):
@@ -120,8 +132,21 @@ class Format1Folder(StudyFolder):
             "data": summary,
             "precision": trials[0].config.recipe.precision if trials else "float32",
             "searched": searched,
-            "defaults": {"baselines": ["relu"]},
+            "defaults": _DEFAULTS,
         }
+
+    def read_contest(self) -> Contest:
+        """Each round that gave a pair of finalists more seeds was a look at them."""
+        path, contest = self.path / "finals" / "rounds.json", Contest(margin=TOP1.default_margin)
+        for held in self._read(path, list[_Round]) if path.exists() else ():
+            seeds = len(held.seeds)
+            contest = replace(contest.among(held.finalists), first_seeds=seeds)
+            contest = contest.with_pairings(
+                replace(each, looks=with_look(each.looks, seeds, seeds))
+                for each in (contest.pairing(*pair) for pair in contest.pairs)
+                if seeds > max((look.seeds for look in each.looks), default=1)
+            )
+        return contest
 
     def read_trials(self) -> list[Trial]:
         return list(self._trials)
@@ -150,7 +175,7 @@ class Format1Folder(StudyFolder):
 
     def upgrade(self) -> StudyFolder:
         """Rewrite the folder in today's format. The manifest goes last, so a kill loses nothing."""
-        manifest, trials, rounds = self.read_manifest(), self.read_trials(), self.read_rounds()
+        manifest, trials, contest = self.read_manifest(), self.read_trials(), self.read_contest()
         for trial in trials:
             self.write_record(self.trial(trial.number).record, trial)
             for code in trial.config.code:
@@ -159,9 +184,10 @@ class Format1Folder(StudyFolder):
                     self.write_code(code)
         for path in self.path.glob("finals/*/seed-*/run.json"):
             self.write_record(path, self._read(path, Run))
-        if rounds:
-            self.write_record(self.rounds, rounds)
+        if contest.finalists:
+            self.write_record(self.contest, contest)
         self.write_record(self.manifest, replace(manifest, format=FORMAT))
+        (self.path / "finals" / "rounds.json").unlink(missing_ok=True)
         return StudyFolder(self.path)
 
 

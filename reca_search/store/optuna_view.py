@@ -26,6 +26,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from reca_search import files
 from reca_search.config.domains import Domain, Range
+from reca_search.config.space import on_its_axis
 from reca_search.errors import InputError, StudyError
 from reca_search.signals import uninterrupted
 from reca_search.store.records import Manifest, Trial
@@ -36,7 +37,8 @@ LOCK_WAIT_SECONDS = 120
 def distribution(domains: Sequence[Domain], earlier: Sequence[Any] = ()) -> BaseDistribution:
     """One distribution that holds all of `domains`, and the values of earlier trials."""
     ranges = [domain for domain in domains if isinstance(domain, Range)]
-    choices = [value for domain in domains if isinstance(domain, tuple) for value in domain]
+    listed = [value for domain in domains if isinstance(domain, tuple) for value in domain]
+    choices = [value for value in listed if on_its_axis(value, domains)]
     ends = [end for span in ranges for end in (span.low, span.high)]
     values: list[Any] = [*choices, *earlier, *ends]
     from_a_range = any(isinstance(value, float) and value not in choices for value in earlier)

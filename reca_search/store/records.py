@@ -1,11 +1,12 @@
 """What a study folder holds. Its run records are the one truth about every stage."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from reca_search.config.domains import Domain, Range
 from reca_search.config.space import Role
+from reca_search.config.study import MOST_SEEDS
 from reca_search.settings import Scalar
 from reca_search.tasks.metric import Metric, Rank
 from reca_search.tasks.task import TaskSummary
@@ -53,6 +54,11 @@ class Manifest:
         return self.data.metric
 
     @property
+    def final_seeds(self) -> range:
+        """In the order of their use. The search's own seed chose the finalists, so it is none."""
+        return range(self.seed + 1, self.seed + 1 + MOST_SEEDS)
+
+    @property
     def log_scaled(self) -> list[str]:
         return [
             name
@@ -75,6 +81,8 @@ class Run:
     worker: str = ""  # the node and the GPU on which it last ran
     started: float | None = field(default=None, compare=False)  # in seconds since 1970, UTC
     ended: float | None = field(default=None, compare=False)
+    # How long the whole study had run, over all its restarts, when this record was written.
+    study_seconds: float = field(default=0.0, compare=False)
     history: History = field(default_factory=History)
 
     @property
@@ -113,22 +121,12 @@ class Trial(Run):
         return self.rank(), -self.number
 
 
-@dataclass(frozen=True)
-class Finalist:
-    """A configuration that the finals retrain: a family's best, or a baseline."""
-
-    key: str  # the folder of its runs, so that a later round finds them
-    name: str  # unique in its round: "reca", "reca #2", "relu on resnet32"
-    contender: str
-    role: Role
-    trial: int  # the search trial that it comes from
-    config: RunConfig
-    reference: str | None  # for a candidate, the key of the reference baseline on its model
-
-
-@dataclass(frozen=True)
-class Round:
-    """One holding of the finals. More seeds, or other finalists, make a new round."""
-
-    finalists: tuple[Finalist, ...]
-    seeds: tuple[int, ...]
+def runs_at_any_rate(config: RunConfig, runs: Iterable[Run]) -> list[Run]:
+    """The unpruned runs of a finalist's configuration, whatever their learning rate and seed."""
+    return [
+        run
+        for run in runs
+        if (run.state == "COMPLETE" or run.diverged)
+        and run.config.activation == config.activation
+        and replace(run.config.at(0), seed=config.seed, final=config.final) == config.at(0)
+    ]

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from reca_search.config.space import Contender, contenders, parameters, searched
+from reca_search.config.space import Contender, contenders, on_its_axis, parameters, searched
 from reca_search.config.study import Study
 from reca_search.config.writing import to_yaml
 from reca_search.errors import InputError
 from reca_search.store.conflicts import conflicts, edited_version
+from reca_search.store.contest import Finalist
 from reca_search.store.folder import StudyFolder
 from reca_search.store.format_1 import Format1Folder
 from reca_search.store.optuna_view import remove_study
-from reca_search.store.records import Finalist, Manifest, Round, Trial
+from reca_search.store.records import Manifest, Trial
 from reca_search.training.records import History
 from reca_search.user_code.reference import CodeReference
 
@@ -63,7 +64,8 @@ def carried_over(study: Study, stored: Sequence[Trial]) -> list[Trial]:
 
     Those within its space get another go if they failed. Those outside it train no further.
     """
-    shown = set(searched(study))
+    domains = searched(study)
+    shown = set(domains)
     current, trials = contenders(study), []
     names = {each.entry.key: each.entry.name for each in current}
     for trial in stored:
@@ -88,14 +90,19 @@ def carried_over(study: Study, stored: Sequence[Trial]) -> list[Trial]:
         elif trial.state == "RUNNING":
             trial = replace(trial, state="FAIL", reason="it left the space before it ended")
         trials.append(trial)
-    return [replace(t, params={k: v for k, v in t.params.items() if k in shown}) for t in trials]
+
+    def showing(trial: Trial) -> Trial:
+        params = {k: v for k, v in trial.params.items() if on_its_axis(v, domains.get(k, ()))}
+        return replace(trial, params={k: v for k, v in params.items() if k in shown})
+
+    return [*map(showing, trials)]
 
 
 def stored_trials(folder: StudyFolder, study: Study, manifest: Manifest) -> list[Trial]:
     """The trials on which `study` builds. Refuses a folder whose trials belong to another study."""
     trials = [_mended(study, trial) for trial in folder.read_trials()]
     if not trials:
-        if folder.rounds.exists():
+        if folder.read_contest().everyone:
             raise InputError(f"{folder.path} holds finals, but its trials are gone\n{_WAY_FORWARD}")
         return []
     old = folder.read_manifest()
@@ -146,7 +153,7 @@ def _relabel_finalists(folder: StudyFolder, study: Study, trials: Sequence[Trial
         name = finalist.name.replace(finalist.contender, label, 1)
         return replace(finalist, contender=label, name=name)
 
-    before = folder.read_rounds()
-    rounds = [Round(tuple(map(relabelled, each.finalists)), each.seeds) for each in before]
-    if rounds != before:
-        folder.write_record(folder.rounds, rounds)
+    before = folder.read_contest()
+    contest = replace(before, finalists=tuple(map(relabelled, before.finalists)))
+    if contest != before:
+        folder.write_record(folder.contest, contest)

@@ -28,6 +28,15 @@ class Metric:
         """On little data scores often tie, and then the lower loss is the better."""
         return self.sign * scores[self.name], -scores.get("loss", 0.0)
 
+    def loss(self, scores: Scores) -> float:
+        """The smoothest measure of a run that there is. Lower is better."""
+        return scores.get("loss", -self.sign * scores[self.name])
+
+    @property
+    def default_margin(self) -> float:
+        """A difference too small to matter. Only for a fraction can we know one."""
+        return 0.01 if self.unit == "%" else 0.0
+
     @property
     def scale(self) -> int:
         """What a score is multiplied by before people read it."""

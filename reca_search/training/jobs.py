@@ -20,7 +20,7 @@ class Job:
     config: RunConfig
     folder: Path  # on the driver's machine
     keep_from: Rank  # the last score from which the weights are worth sending back
-    trial: int | None = None  # None in the finals
+    trial: int | None = None  # None after the search
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What goes into a training run and what comes out. Nothing here imports torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from reca_search.activations.registry import ActivationConfig
@@ -20,8 +20,8 @@ STEPS_WORTH_COMPILING = 1000
 class RunConfig:
     """One training run.
 
-    A search trial trains on the train part and is scored on validation after every epoch. A
-    `final` run trains on both, and is scored once, on the test part, after its last epoch.
+    A run of the search or of tuning trains on the train part and is scored on validation after
+    every epoch. A `final` run trains on both, and is scored once, on the test part, at its end.
     """
 
     activation: ActivationConfig
@@ -29,6 +29,9 @@ class RunConfig:
     recipe: Recipe
     seed: int
     final: bool = False
+
+    def at(self, learning_rate: float) -> "RunConfig":
+        return replace(self, recipe=replace(self.recipe, learning_rate=learning_rate))
 
     @property
     def code(self) -> list[CodeReference]:

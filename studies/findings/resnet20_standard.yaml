@@ -14,4 +14,5 @@ baselines: [relu]
 search:
   trials: 3
 finals:
+  tune: false
   seeds: 5

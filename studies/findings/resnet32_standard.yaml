@@ -12,4 +12,5 @@ baselines: [relu]
 search:
   trials: 2
 finals:
+  tune: false
   seeds: 3

@@ -1,5 +1,7 @@
 """Studies with known effects, made without training. The benchmark uses them too."""
 
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,12 +10,14 @@ import numpy as np
 import safetensors.numpy
 
 from reca_search.activations.registry import ActivationConfig
-from reca_search.analysis.stats.comparison import compare
+from reca_search.analysis.evidence import Evidence
 from reca_search.config.domains import Range
-from reca_search.config.study import FORMAT
+from reca_search.config.study import FORMAT, SeedPlan
 from reca_search.models.registry import ModelConfig
+from reca_search.search import seeds, tuning
+from reca_search.store.contest import Contest, Finalist
 from reca_search.store.folder import RunFolder, StudyFolder
-from reca_search.store.records import Finalist, Manifest, Round, Run, Trial
+from reca_search.store.records import Manifest, Run, Trial
 from reca_search.tasks.images.scoring import TOP1, summarize
 from reca_search.tasks.registry import DEFAULT_TASK
 from reca_search.training import learned
@@ -162,38 +166,41 @@ def write_study(
     return folder
 
 
+def finalist(name, role, trial=0, model="small_cnn"):
+    contender = name.partition(" ")[0]
+    settings = replace(config(contender, model=model), final=True)
+    return Finalist(f"key{trial}", name, contender, role, trial, settings)
+
+
 def write_finals(
     folder: StudyFolder,
     scores: Mapping[str, Sequence[float | None]],
-    references: Mapping[str, str] | None = None,
     learned_sites: Callable[[], list[learned.LearnedSite]] = sites,
-) -> Round:
-    """Add a round. None is a diverged seed; a first seed's weights hold its score.
+) -> Contest:
+    """Hold or extend the finals. None is a diverged seed; a first seed's weights hold its score.
 
-    Unless `references` says otherwise, all but relu and swish are candidates, tested against relu.
+    relu and swish are the baselines. A name that ends in "deep" is on another model.
     """
-    if references is None:
-        references = {name: "relu" for name in scores if name not in ("relu", "swish")}
-    keys = {name: f"key{index}" for index, name in enumerate(scores)}
-    finalists = tuple(
-        Finalist(
-            keys[name],
+    entered = [
+        finalist(
             name,
-            name.partition(" ")[0],
-            "candidate" if name in references else "baseline",
+            "baseline" if name.startswith(("relu", "swish")) else "candidate",
             index,
-            replace(config(name.partition(" ")[0]), final=True),
-            keys.get(references.get(name)),
+            "resnet20" if name.endswith("deep") else "small_cnn",
         )
         for index, name in enumerate(scores)
-    )
-    finals = Round(finalists, tuple(range(100, 100 + len(next(iter(scores.values()))))))
-    folder.write_record(folder.rounds, [*folder.read_rounds(), finals])
-    for finalist in finalists:
-        for seed, top1 in zip(finals.seeds, scores[finalist.name], strict=True):
-            run = folder.final(finalist, seed)
+    ]
+    finalists = tuple(sorted(entered, key=lambda each: each.role))
+    contest = replace(folder.read_contest().among(finalists), margin=0.01)
+    count = len(next(iter(scores.values())))
+    evidence = Evidence({each.key: np.zeros(count) for each in finalists}, 0, 0)
+    contest = seeds.first_looks(contest, evidence, SeedPlan(count, count))
+    folder.write_record(folder.contest, contest)
+    for each in finalists:
+        for seed, top1 in enumerate(scores[each.name], 1):
+            run = folder.final(each, seed)
             record = Run(
-                config=replace(finalist.config, seed=seed),
+                config=replace(each.config, seed=seed),
                 metric=TOP1,
                 state="COMPLETE" if top1 else "PRUNED",
                 diverged=top1 is None,
@@ -201,38 +208,96 @@ def write_finals(
                 history=history([None, top1] if top1 else []),
             )
             folder.write_record(run.record, record)
-            if top1 and seed == finals.seeds[0]:
-                _keep(folder, run, top1, learned_sites() if finalist.contender == "reca" else [])
-    return finals
+            if top1 and seed == 1:
+                _keep(folder, run, top1, learned_sites() if each.contender == "reca" else [])
+    return contest
 
 
-def simulated_finals(studies, spreads, gain=0.0, shared=0.0, seeds=5, seed=0):
+def write_tuning(folder: StudyFolder) -> None:
+    """Have every finalist tuned to the rate that it has. The highest rate diverges."""
+    contest = folder.read_contest()
+    tuned = tuple(replace(each, tuned_over=(0.1,)) for each in contest.finalists)
+    folder.write_record(folder.contest, replace(contest, finalists=tuned))
+    for each, rate in itertools.product(tuned, (0.05, 0.2, 0.4)):
+        run = Run(config=replace(each.config.at(rate), final=False), metric=TOP1, state="PRUNED")
+        ended = (
+            {"diverged": True} if rate > 0.3 else {"state": "COMPLETE", "history": history([0.5])}
+        )
+        folder.write_record(folder.tuning(run.config).record, replace(run, **ended))
+
+
+def simulated_finals(studies, spreads, gain=0.0, shared=0.0, seeds=5, seed=0, skewed=()):
     """Scores as (studies, finalists, seeds). The reference is first, and the next has the gain.
 
     `spreads`, `gain` and `shared`, the SD of what a seed does to all alike, are in units of 0.4
-    points.
+    points. The `skewed` finalists have an exponential tail of poor runs.
     """
     random = np.random.default_rng(seed)
-    scores = random.standard_normal((studies, len(spreads), seeds)) * np.array(spreads)[:, None]
+    scores = random.standard_normal((studies, len(spreads), seeds))
+    for row in skewed:
+        scores[:, row] = 1 - random.standard_exponential((studies, seeds))
+    scores *= np.array(spreads)[:, None]
     scores += shared * random.standard_normal((studies, 1, seeds))
     scores[:, 1] += gain
     return 0.7 + 0.004 * scores
 
 
-def false_alarms(studies, looks=(5,)):
-    """The share of studies in which any look, each at so many seeds, shows any difference."""
+def hold_finals(scores, plans=((5, 10),), margin=0.0, resolution=1e-4):
+    """Run the finals under each plan in turn, on a row of scores for each finalist.
+
+    Yields, whenever a verdict could be read, each candidate's test against the first row.
+    """
+    entered = [finalist(f"f{i}", "candidate" if i else "baseline", i) for i in range(len(scores))]
+    contest, ended = Contest(tuple(entered), margin=margin), [0] * len(scores)
+
+    def evidence():
+        rows = {each.key: row[:n] for each, row, n in zip(entered, scores, ended, strict=True)}
+        return Evidence(rows, len(scores) - 1, resolution)
+
+    for plan in map(SeedPlan._make, plans):
+        before, contest = None, seeds.first_looks(contest, evidence(), plan)
+        while contest != before:
+            ended = [max(n, contest.seeds(each)) for each, n in zip(entered, ended, strict=True)]
+            yield [evidence().test(contest, each, entered[0]) for each in entered[1:]]
+            before, contest = contest, seeds.next_looks(contest, evidence(), plan)
+
+
+def false_claims(studies, plans=((5, 10),)):
+    """The share of studies in which any verdict ever calls a candidate better or worse."""
     return np.mean(
         [
-            any(
-                contrast.outcome != "unclear"
-                for look, seeds in enumerate(looks, 1)
-                for contrast in compare(study[0, :seeds], study[1:, :seeds], 1e-4, look)
-            )
-            for study in studies
+            any(t.outcome in ("better", "worse") for tests in hold_finals(s, plans) for t in tests)
+            for s in studies
         ]
     )
 
 
-def power(studies, look=1):
-    """The share of studies in which the first candidate is called better."""
-    return np.mean([compare(s[0], s[1:], 1e-4, look)[0].outcome == "better" for s in studies])
+def last_tests(studies, plans=((5, 10),), margin=0.0):
+    """The first candidate's test in each study's last verdict."""
+    return [[*hold_finals(study, plans, margin)][-1][0] for study in studies]
+
+
+def share(tests, outcome):
+    return np.mean([test.outcome == outcome for test in tests])
+
+
+def dealt_study(losses, scores, start, random, shift=0, choose=tuning.choose_rate):
+    """Tuning and finals for two contenders that are one function, on seeds dealt to each.
+
+    `losses` and `scores` have a row for each seed and a column for each rate. The second contender
+    needs rates `shift` columns lower. Returns whether they were called different, and the number
+    of runs that tuning took.
+    """
+    rate, rows, runs = None, [], set()
+    for side, dealt in enumerate(random.permutation(len(scores))[:24].reshape(2, 12)):
+        rates = tuple(2.0 ** (column - shift * side) for column in range(scores.shape[1]))
+
+        def measure(wanted, side=side, dealt=dealt, rates=rates):
+            runs.update((side, *each) for each in wanted)
+            return [losses[dealt[k], rates.index(r)] if r in rates else math.inf for r, k in wanted]
+
+        middle = np.clip(start + shift * side, 1, len(rates) - 2)
+        grid = tuning.Grid(rates, rates[middle - 1 : middle + 2])
+        rate = choose(tuning.explore(grid, measure), measure, rate)
+        rows.append(scores[dealt[2:], rates.index(rate)])
+    return false_claims([np.array(rows)]), len(runs) / 2

@@ -17,7 +17,7 @@ def opened(path):
 def test_the_winner_is_exported_from_its_first_seed_and_not_its_best(finished, tmp_path):
     mark, about = opened(export(load(finished.path), tmp_path))
     assert mark == about["test_top1"] == 0.715
-    assert (about["config"]["activation"]["family"], about["config"]["seed"]) == ("reca", 100)
+    assert (about["config"]["activation"]["family"], about["config"]["seed"]) == ("reca", 1)
     assert (about["classes"], about["std"]) == (DATA.details["classes"], [0.25])
 
 

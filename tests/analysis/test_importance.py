@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from reca_search.analysis.stats.importance import estimate_importance
-from tests.analysis.simulated import LOG_SCALED, PLANTED, planted_study, trial
+from tests.analysis.simulated import LOG_SCALED, PLANTED, history, planted_study, trial
 
 
 def shares(trials):
@@ -46,7 +46,7 @@ def test_a_parameter_that_makes_trials_diverge_is_important():
     for number, (alpha, beta) in enumerate(random.random((50, 2)).tolist()):
         params = {"reca.alpha": alpha, "reca.beta": beta}
         sound = trial(number, "reca", [random.normal(0.7, 0.01)], params=params)
-        diverged = replace(sound, state="PRUNED", curve=(), diverged=True)
+        diverged = replace(sound, state="PRUNED", history=history([]), diverged=True)
         trials.append(diverged if alpha > 0.6 else sound)
     assert shares(trials)["share"]["reca.alpha"] > 0.9
 

@@ -60,10 +60,10 @@ def test_the_report_opens_offline_with_the_verdict_first(finished, browser, tmp_
     page, events = visit(browser, alone)
     assert events == [alone.as_uri()]
     verdict = page.locator("section").first.locator("p").first
-    assert verdict.inner_text().startswith("reca beats relu by 2.0 points")
+    assert verdict.inner_text().startswith("Use reca: it beats every baseline.")
     assert verdict.bounding_box()["y"] < 300
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 11
+    assert len(widths) == 12
     assert all(widths)
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 400

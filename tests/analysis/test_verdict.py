@@ -21,7 +21,7 @@ def folder(tmp_path):
     return write_study(tmp_path, [trial(i, name, [0.5]) for i, name in enumerate(names)])
 
 
-def test_only_candidates_are_tested_but_every_finalist_is_ranked(finished):
+def test_candidates_are_tested_against_the_reference_and_every_finalist_is_ranked(finished):
     results = load(finished.path)
     assert [(c.candidate, c.baseline, c.outcome) for c in results.verdict] == [
         ("reca", "relu", "better"),
@@ -30,7 +30,8 @@ def test_only_candidates_are_tested_but_every_finalist_is_ranked(finished):
     assert results.verdict[0].difference == pytest.approx(0.02)
     assert list(results.final_ranking()["finalist"]) == ["reca", "sigmoid", "relu", "swish"]
     assert re.match(
-        r"reca beats relu by 2.0 points \(95% interval 1.\d to 2.\d, 5 seeds\)",
+        r"Use reca: it beats every baseline. It takes 1.00 times the time of relu, with 1.00 times "
+        r"its parameters.\nreca beats relu by 2.0 points \(95% interval 1.\d to 2.\d, 5 seeds\)",
         str(results.verdict),
     )
     assert re.search(r"About \d+ seeds would settle", str(results.verdict))
@@ -63,7 +64,7 @@ def test_a_finalist_that_always_diverges_is_worse(folder):
 
 def test_unfinished_finals_give_no_verdict_and_no_ranking(folder):
     finals = write_finals(folder, {"relu": RELU, "reca": RECA})
-    folder.final(finals.finalists[1], finals.seeds[-1]).record.unlink()
+    folder.final(finals.finalists[1], 5).record.unlink()
     results = load(folder.path)
     assert results.verdict == []
     assert results.final_ranking().empty
@@ -81,7 +82,7 @@ def test_one_seed_gives_a_ranking_but_no_test(folder):
 def test_a_winner_that_is_much_larger_is_pointed_out(folder):
     finals = write_finals(folder, {"relu": RELU, "reca": RECA})
     assert load(folder.path).verdict.notes == []
-    first = finals.finalists[1], finals.seeds[0]
+    first = finals.finalists[1], 1
     larger = replace(COST, parameters=4000, folded_parameters=2000)
     folder.write_record(
         folder.final(*first).record, replace(folder.read_final(*first), cost=larger)
@@ -94,20 +95,23 @@ def test_a_tie_goes_to_the_baseline(folder):
     assert load(folder.path).final_ranking()["finalist"][0] == "relu"
 
 
-def test_the_same_scores_prove_less_at_a_later_look(folder):
+def test_the_same_scores_prove_less_at_a_later_look(folder, tmp_path):
     looks = []
-    for _ in range(3):
-        write_finals(folder, {"relu": RELU, "reca": RECA})
+    for seeds in (3, 4, 5):
+        write_finals(folder, {"relu": RELU[:seeds], "reca": RECA[:seeds]})
         looks += load(folder.path).verdict
+    write_finals(
+        at_once := write_study(tmp_path / "at once", load(folder.path).records),
+        {"relu": RELU, "reca": RECA},
+    )
     assert [each.look for each in looks] == [1, 2, 3]
-    assert looks[0].p < looks[1].p < looks[2].p
-    assert looks[0].low > looks[1].low > looks[2].low
+    assert looks[2].p > 5 * load(at_once.path).verdict[0].p
 
 
 def test_each_model_has_its_own_reference_and_they_share_the_error_rate(folder, tmp_path_factory):
     deep = [score + 0.1 for score in RECA], [score + 0.1 for score in RELU]
     scores = {"relu": RELU, "reca": RECA, "relu deep": deep[0], "reca deep": deep[1]}
-    write_finals(folder, scores, {"reca": "relu", "reca deep": "relu deep"})
+    write_finals(folder, scores)
     loser, winner = load(folder.path).verdict
     assert (loser.baseline, loser.outcome) == ("relu deep", "worse")
     assert (winner.baseline, winner.outcome) == ("relu", "better")
@@ -151,7 +155,8 @@ def test_nothing_is_better_than_a_baseline_that_did_not_train(folder, relu):
     write_finals(folder, {"relu": relu, "reca": RECA})
     verdict = load(folder.path).verdict
     assert [(c.outcome, c.baseline_trained) for c in verdict] == [("unclear", False)]
-    assert str(verdict).startswith("No verdict on reca: relu diverged or did no better than guess")
+    assert str(verdict).startswith("No activation can be recommended: relu did not train.\n")
+    assert "No verdict on reca: relu diverged or did no better than guessing" in str(verdict)
 
 
 def test_guessing_means_the_largest_class(folder):
@@ -163,3 +168,37 @@ def test_guessing_means_the_largest_class(folder):
     diverged = results.finals.scores().query("diverged")
     assert diverged[["test_top1", "test_balanced_accuracy"]].values.tolist() == [[0.95, 0.5]]
     assert "Balanced accuracy" in results._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("reca", "swish", "headline", "outcome"),
+    [
+        (0.02, 0.05, "Use swish: it beats reca, which in turn beats relu.", "worse"),
+        (0.05, 0.02, "Use reca: it beats every baseline.", "better"),
+        (0.05, 0.05, "Use reca: it beats relu.", "equivalent"),
+        (
+            0,
+            0.05,
+            "Keep relu: no candidate beats it. The baseline swish has the best mean",
+            "worse",
+        ),
+    ],
+)
+def test_a_candidate_meets_every_baseline_and_the_headline_says_what_to_use(
+    folder, reca, swish, headline, outcome
+):
+    gains = {"relu": 0, "reca": reca, "swish": swish}
+    write_finals(folder, {name: [each + gain for each in RELU] for name, gain in gains.items()})
+    summary = load(folder.path).summary()
+    assert summary["verdict_text"][0].startswith(headline)
+    assert [row["baseline"] for row in summary["verdict"]] == ["relu"]
+    assert [(c["baseline"], c["outcome"]) for c in summary["comparisons"]] == [("swish", outcome)]
+    assert any(re.match(r"reca [\w ]+ swish\.$", line) for line in summary["verdict_text"])
+
+
+def test_the_methods_cite_what_was_used_and_nothing_else(folder):
+    write_finals(folder, {"relu": RELU, "reca": RECA})
+    text, *references = load(folder.path).methods.split("\n\n")
+    for words in ("paired t test", "for 1 candidate.", "5 fresh seeds", "rate 0.1, which was not"):
+        assert words in text
+    assert [each.split(",")[0] for each in references] == ["Akiba", "Dunn", "Lan"]

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from reca_search import InputError
 from reca_search.config.document import parse_assignment
 from reca_search.config.domains import Range
-from reca_search.config.reading import read_study
+from reca_search.config.reading import FAMILY_LEARNING_RATES, read_study
 from reca_search.config.space import contenders
 from reca_search.config.study import Study
 from reca_search.config.writing import json_schema, to_yaml, write_starter
@@ -328,3 +328,42 @@ def test_a_dict_reads_like_its_file(read):
     assert read_study(YAML(typ="safe").load(CLEAN)) == read(CLEAN)
     with pytest.raises(InputError, match=r"^search\.trails: unknown key"):
         read_study(YAML(typ="safe").load(CLEAN) | {"search": {"trails": 3}})
+
+
+@pytest.mark.parametrize(
+    ("keys", "rates"),
+    [
+        ({}, FAMILY_LEARNING_RATES),
+        ({"space": {"reca": {"beta": [0, 1]}}}, ("shared",)),
+        ({"space": {"prelu": {"granularity": ["layer", "neuron"]}}}, FAMILY_LEARNING_RATES),
+        ({"space.reca.granularity": ["layer", "neuron"], "training.recipe": "paper"}, ("shared",)),
+        ({"space.reca.learning_rate": ["Shared", "1e-3"]}, ("shared", 0.001)),
+        ({"space.reca.frozen": True}, ("shared",)),
+    ],
+)
+def test_a_familys_learning_rate_is_searched_by_default_wherever_its_granularity_is(keys, rates):
+    study = read_study({"data": {"dataset": "digits"}, "model": "small_cnn"}, keys)
+    assert study.space[0].domains["learning_rate"] == rates
+    assert study.finals.tune == ("training.recipe" not in keys)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"seeds": "Auto"}, (5, 10)),
+        ({"seeds": "7"}, (7, 7)),
+        ({"seeds": {"low": 5, "high": 15}}, (5, 15)),
+        ({"seeds": {"low": 1, "high": 15}}, "low must be at least 2"),
+        ({"seeds": {"low": 9, "high": 5}}, "is above high"),
+        ({"seeds": [1, 2, 3]}, "expected a whole number .* or auto"),
+        ({"by": "granulraity"}, "did you mean granularity"),
+        ({"by": "beta"}, "reca.beta is a range"),
+    ],
+)
+def test_the_finals_keys_are_read_or_refused_with_the_cause(given, expected):
+    keys = {"data": {"dataset": "digits"}, "model": "small_cnn", "finals": given}
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=f"finals.{next(iter(given))}: .*{expected}"):
+            read_study(keys)
+    else:
+        assert read_study(keys).finals.seeds == expected

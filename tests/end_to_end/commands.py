@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from reca_search import load
 from reca_search.store.folder import StudyFolder
 from reca_search.store.opening import open_folder
 
@@ -31,7 +32,7 @@ model: small_cnn
 training: {epochs: 4, batch_size: 32}
 space: {reca: {beta: {low: 0, high: 2}}}
 search: {trials: 6, grace_epochs: 1}
-finals: {seeds: 2}
+finals: {seeds: 2, tune: false}
 resources: {parallel: 1, threads: 1, checkpoint_seconds: 0}
 """
 
@@ -104,8 +105,8 @@ def trials_in(path):
 def outcome(path):
     """All that a finished study found, down to the bytes of the weights that it kept."""
     folder = StudyFolder(path)
-    (finals,) = folder.read_rounds()
-    runs = [folder.read_final(f, seed) for f in finals.finalists for seed in finals.seeds]
+    finals = [run for each in load(path).finals.standings for run in each.runs]
+    runs = [*folder.read_tuning(), *finals]
     return (
         [(t.number, t.config, t.state, t.curve) for t in trials_in(path)],
         [(run.config, run.history.score()) for run in runs],

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import reca_search
+from reca_search import load
 from reca_search.cluster import startup
 from reca_search.store.folder import StudyFolder
 from tests.end_to_end.commands import PATIENCE, PRIVATE_MOUNTS, ROOT, TINY, needs_mounts, trials_in
@@ -48,7 +49,7 @@ def test_a_study_finishes_although_a_node_is_removed_mid_trial(tmp_path):
     assert f"trial {found['caught']} " in next(x for x in printed.splitlines() if "died" in x)
     assert trials[found["caught"]].worker == f"node {found['nodes'][0]}"
     folder = StudyFolder(tmp_path / "driver/out")
-    assert folder.missing(folder.read_rounds()[-1]) == []
+    assert load(folder.path).verdict
     for node in ("first", "second"):
         copies = Counter(path.name for path in (tmp_path / node).rglob("*"))
         assert copies["images.u8"] == 1

@@ -91,7 +91,7 @@ def test_output_that_cannot_hold_greek_spells_it_out(encoding, tmp_path, monkeyp
     folder = shutil.copytree(ROOT / "examples/findings/resnet20_standard", tmp_path / "study")
     printed = subprocess.check_output([*PROGRAM, "report", folder]).decode(encoding)
     assert "reca and relu: -0.5 points" in printed
-    assert re.search(r"reca +beta", printed)
+    assert re.search(r"reca[ |]+beta", printed)
 
 
 def test_an_interrupt_that_lands_in_a_finaliser_still_stops_the_command():

@@ -44,7 +44,14 @@ def test_it_prints_progress_and_results_and_nothing_of_rays(ran):
     done = ran[2]
     assert done.stderr == ""
     assert not re.search(r"\x1b|\bray\b|\btune\b|pid=", done.stdout, re.IGNORECASE)
-    for words in ("pruned at epoch", "trials 20/20|finals 0/", " left", "beta", "report.html"):
+    for words in (
+        "pruned at epoch",
+        r"\nTuning: .* epochs",
+        "tuning of relu",
+        " left",
+        "beta",
+        "report.html",
+    ):
         assert re.search(words, done.stdout)
 
 

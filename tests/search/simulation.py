@@ -20,16 +20,21 @@ data: {dataset: digits}
 model: small_cnn
 training: {epochs: 6}
 space:
-  reca: {beta: {low: 0, high: 2}, granularity: [channel, neuron]}
+  reca: {beta: {low: 0, high: 2}, granularity: [channel, neuron], learning_rate: shared}
   rrelu: {width: [matched, full]}
 baselines: [relu, {prelu: {granularity: neuron}}]
 search: {trials: 12, grace_epochs: 1}
-finals: {seeds: 2}
+finals: {seeds: 2, tune: false}
 """
 
 
 def peak_at_beta_one(config, epoch):
     return 0.9 - 0.1 * abs(config.activation.settings.get("beta", 0.5) - 1) - 0.1 / epoch
+
+
+def rates_of(simulation):
+    finalists = simulation.folder.read_contest().finalists
+    return {each.name: each.config.recipe.learning_rate for each in finalists}
 
 
 class Killed(Exception):

@@ -2,7 +2,7 @@ from contextlib import suppress
 
 import pytest
 
-from reca_search import StudyError
+from reca_search import StudyError, load
 from reca_search.cluster.resources import ResourcePlan
 from tests.search.simulation import Killed, peak_at_beta_one
 
@@ -51,8 +51,8 @@ def test_a_trial_too_large_for_a_whole_card_fails_and_leaves_the_finals_open(sim
     trials = simulation.run(
         overrides, failing("relu", "out of memory"), ResourcePlan("cuda", 2, 1, 2)
     )
-    assert (trials[0].state, len(simulation.scheduler.failed_finals)) == ("FAIL", 1)
-    assert len(simulation.folder.missing(simulation.folder.read_rounds()[-1])) == 1
+    assert (trials[0].state, len(simulation.scheduler.failed_later)) == ("FAIL", 1)
+    assert load(simulation.folder.path).finals.missing == 1
 
 
 def test_trials_that_always_fail_do_not_block_later_runs(simulation):
@@ -66,7 +66,7 @@ def test_trials_that_always_fail_do_not_block_later_runs(simulation):
     failed = [t.number for t in simulation.trials if t.state == "FAIL"]
     assert len(simulation.trials) == 24
     assert len(failed) > 3
-    assert simulation.folder.missing(simulation.folder.read_rounds()[-1]) == []
+    assert load(simulation.folder.path).verdict
 
     simulation.started.clear()
     simulation.run({"search.trials": 25, "space.reca.beta": {"low": 0, "high": 1.2}}, score)

@@ -6,6 +6,7 @@ from statistics import mean
 import optuna
 import pytest
 
+from reca_search import load
 from reca_search.cluster.resources import ResourcePlan
 from reca_search.config.reading import read_study
 from reca_search.config.space import allot
@@ -98,6 +99,7 @@ def test_the_forecast_of_epochs_matches_searches_over_random_curves():
 
 def test_a_space_of_choices_is_used_up_without_a_repeat(simulation):
     space = {"prelu": {"granularity": ["layer", "channel", "neuron"], "slope": [0, 0.1, 0.2, 0.25]}}
+    space["prelu"]["learning_rate"] = "shared"
     trials = simulation.run({"space": space, "search.trials": 50} | NO_FINALS)
     # One of the family's twelve is a baseline already.
     assert len(trials) == len({repr(t.config) for t in trials}) == 13
@@ -132,7 +134,7 @@ def test_a_diverged_trial_is_pruned_with_its_reason_and_is_never_a_finalist(simu
 
     diverged = [t for t in simulation.run(score=score) if t.diverged]
     assert {(t.state, t.reason, t.curve) for t in diverged} == {("PRUNED", "diverged!", (0.99,))}
-    finalists = simulation.folder.read_rounds()[-1].finalists
+    finalists = simulation.folder.read_contest().finalists
     assert not {f.trial for f in finalists} & {t.number for t in diverged}
 
 
@@ -151,7 +153,7 @@ def test_a_study_killed_again_and_again_ends_like_one_left_alone(simulation, tmp
             kills += 1
     assert kills > 3
     assert outline(simulation.trials) == outline(alone.trials)
-    assert simulation.folder.read_rounds() == alone.folder.read_rounds()
+    assert simulation.folder.read_contest() == alone.folder.read_contest()
     assert simulation.epochs <= alone.epochs + kills  # a checkpoint every other epoch
 
 
@@ -182,18 +184,28 @@ def test_a_wider_space_keeps_the_history(simulation):
     assert [t.params for t in as_optuna_reads(simulation).trials] == [t.params for t in after]
 
 
+def test_a_shared_rate_is_no_value_on_the_axis_of_a_searched_one(simulation):
+    simulation.run({"search.trials": 5, "baselines": ["reca"]} | NO_FINALS)
+    own = {"space.reca.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
+    trials = simulation.run(own | {"baselines": ["reca"], "search.trials": 8} | NO_FINALS)
+    rates = [t.params.get("reca.learning_rate") for t in trials]
+    assert (rates[:6], len({*rates[6:]} - {None})) == ([None] * 5 + [pytest.approx(1e-3)], 2)
+    assert [t.params for t in as_optuna_reads(simulation).trials] == [t.params for t in trials]
+    assert "reca.learning_rate" in load(simulation.folder.path).trials
+
+
 def test_a_narrower_space_keeps_the_history_but_takes_its_finalists_from_within(simulation):
     before = simulation.run()
     after = simulation.run({"space.reca.beta": 1.9, "search.trials": 13})
     assert outline(after[:12]) == outline(before)
-    finalists = {f.name: f for f in simulation.folder.read_rounds()[-1].finalists}
+    finalists = {f.name: f for f in simulation.folder.read_contest().finalists}
     assert finalists["reca"].config.activation.settings["beta"] == 1.9
 
 
 def test_out_of_time_each_contender_still_gets_a_trial_and_the_finals(simulation):
     trials = simulation.run({"search.time_budget": "0.001s"})
     assert [t.state for t in trials] == ["COMPLETE"] * 4
-    assert simulation.folder.missing(simulation.folder.read_rounds()[-1]) == []
+    assert load(simulation.folder.path).verdict
 
 
 def test_only_each_contenders_best_trial_keeps_its_weights(simulation):
@@ -214,6 +226,6 @@ def test_where_scores_tie_the_validation_loss_decides_at_rungs_and_among_finalis
     trials = [t for t in simulation.run({"search.trials": 20}, at_chance) if t.contender == "reca"]
     assert sum(t.state == "PRUNED" for t in trials) >= len(trials) // 3
     nearest = min(trials, key=lambda t: abs(t.params["reca.beta"] - 1))
-    finalists = {f.name: f for f in simulation.folder.read_rounds()[-1].finalists}
+    finalists = {f.name: f for f in simulation.folder.read_contest().finalists}
     assert finalists["reca"].trial == nearest.number > trials[0].number
     assert simulation.folder.trial(nearest.number).weights.exists()

@@ -93,6 +93,20 @@ def test_it_extends_from_its_own_file_with_its_old_defaults_and_keeps_its_runs(p
     assert logits(project / "results/model.safetensors") == pytest.approx(LOGITS, abs=1e-4)
 
 
+def test_todays_defaults_train_nothing_in_it_unless_the_file_names_them(simulation, built_in):
+    simulation.folder, before = open_folder(built_in), reca_search.load(built_in)
+    simulation.data = simulation.folder.read_manifest().data
+    stated = (built_in / "study.yaml").read_text().replace("format: 1", "")
+    simulation.file.write_text(stated)
+    simulation.run()
+    assert (simulation.started, reca_search.load(built_in).verdict) == ([], before.verdict)
+    simulation.run({"finals.seeds": None, "space.reca.granularity": ["channel", "layer"]})
+    assert [job.config.seed for job in simulation.started] == [5, 6, 7] * 2
+    assert {t.config.activation.learning_rate for t in simulation.trials} == {None}
+    simulation.run({"finals.tune": True})
+    assert reca_search.load(built_in).verdict[0].tuned
+
+
 def test_an_upgrade_that_is_killed_at_any_write_loses_nothing(project, tmp_path, monkeypatch):
     def outline(path):
         results = reca_search.load(path)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from reca_search.analysis.learned import Learned
-from reca_search.analysis.plots import finals, importance, learned, search
+from reca_search.analysis.plots import finals, importance, learned, search, tuning
 from reca_search.analysis.plots.canvas import Chart, Look, NothingToPlot, looks
 from reca_search.analysis.study_analysis import StudyAnalysis
 from reca_search.settings import match
@@ -22,6 +22,10 @@ class Plots:
     def finals(self) -> Chart:
         """Each seed's test score, and each finalist's gain with its interval."""
         return finals.finals(self._results.finals, self._results.verdict, self._looks)
+
+    def tuning(self) -> Chart:
+        """Each finalist's validation score and loss against the learning rate."""
+        return tuning.tuning(self._results.tuning(), self._metric, self._looks)
 
     def history(self) -> Chart:
         """Each trial's score in the order of the search."""

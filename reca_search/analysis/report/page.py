@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import jinja2
 
 from reca_search.analysis.report import tables
+from reca_search.analysis.report.methods import methods
 from reca_search.analysis.study_analysis import StudyAnalysis
 
 _TEMPLATES = jinja2.Environment(
@@ -15,7 +16,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(tables=tables)
+_TEMPLATES.globals.update(tables=tables, methods=methods)
 
 
 def overview(results: StudyAnalysis) -> str:

@@ -79,26 +79,37 @@ def _settings(frame: pd.DataFrame) -> list[Column]:
 
 
 def training(results: StudyAnalysis) -> str:
-    """The settings with which the trials trained, whether the recipe or the study chose them."""
+    """The settings with which the runs trained, whether the recipe or the study chose them."""
+    configs = [trial.config for trial in results.records]
+    configs += [finalist.config for finalist in results.finals.contest.finalists]
     parts = []
     for name in ("optimizer", "learning_rate", "batch_size", "weight_decay"):
-        first, *others = {getattr(trial.config.recipe, name) for trial in results.records}
+        first, *others = {getattr(config.recipe, name) for config in configs}
         parts.append(f"{name.replace('_', ' ')} {'varies' if others else first}")
     return ", ".join(parts)
 
 
 def verdict(results: StudyAnalysis) -> Table:
-    frame, metric = results.verdict.table(), results.metric
+    return _comparisons(results.verdict.table(), results.metric, "Reference", "its reference's")
+
+
+def comparisons(results: StudyAnalysis) -> Table:
+    frame = results.verdict.table(others=True)
+    return _comparisons(frame, results.metric, "Against", "another's")
+
+
+def _comparisons(frame: pd.DataFrame, metric: Metric, rival: str, less: str) -> Table:
     signed = partial(metric.figure, sign="+")
     unit = f", in {metric.difference_unit}" if metric.unit else ""
     return Table(
-        f"Each finalist's test {metric.label} less its reference's{unit}",
+        f"Each finalist's test {metric.label} less {less}{unit}",
         [
             _text("Finalist", frame["candidate"]),
-            _text("Reference", frame["baseline"]),
+            _text(rival, frame["baseline"]),
             _numbers("Difference", frame["difference"], signed),
             _range("95% interval", frame["low"], frame["high"], signed),
             _numbers("p", frame["p"], lambda p: "<0.001" if p < 0.001 else f"{p:.3f}"),
+            _numbers("Seeds", frame["seeds"]),
             _text("Outcome", frame["outcome"]),
         ],
     )
@@ -115,10 +126,16 @@ def finals(results: StudyAnalysis) -> Table:
             ((values - dull).abs() > 1e-9).any() for dull in (scores, data.guessing[other.name])
         ):
             others.append(_numbers(other.title, values, other.figure))
+    if frame["learning_rate"].nunique() > 1:
+        others.append(_numbers("Rate", frame["learning_rate"], "{:.3g}".format))
+    mean = f"mean of {seeds} seeds" if seeds > 1 else "one seed"
+    if frame["seeds"].nunique() > 1:
+        mean = "mean over seeds"
+        others.append(_numbers("Seeds", frame["seeds"]))
     if any(frame["diverged_seeds"]):
         others.append(_numbers("Diverged", frame["diverged_seeds"]))
     return Table(
-        f"Finals: test {metric.heading}, {f'mean of {seeds} seeds' if seeds > 1 else 'one seed'}",
+        f"Finals: test {metric.heading}, {mean}",
         [
             _text("Finalist", frame["finalist"]),
             _numbers(metric.title, scores, metric.figure),

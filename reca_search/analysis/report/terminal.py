@@ -11,7 +11,7 @@ from rich.text import Text
 from reca_search.analysis.report import tables
 from reca_search.analysis.study_analysis import StudyAnalysis
 
-STYLES = {"better": "bold green", "worse": "bold red", "unclear": "bold"}
+STYLES = {"better": "green", "worse": "red", "equivalent": "", "unclear": ""}
 
 
 def _print_table(console: Console, table: tables.Table) -> None:
@@ -56,9 +56,11 @@ def print_summary(
 
     # Last, so that it is still on the screen.
     console.print(Text.assemble("\n", (results.manifest.name, "bold"), f", {results.progress}\n"))
+    for text in results.verdict.headlines.values():
+        console.print(Text(text, "bold"))
     for comparison, sentence in zip(results.verdict, results.verdict.sentences, strict=True):
         console.print(Text(sentence, STYLES[comparison.outcome]))
-    for note in results.verdict.notes:
+    for note in (*results.verdict.further, *results.verdict.notes):
         console.print(Text(note))
 
     console.print()

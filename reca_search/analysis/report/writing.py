@@ -26,6 +26,8 @@ def _tables(results: StudyAnalysis) -> Iterator[tuple[str, str | bytes]]:
         "verdict": results.verdict.table(),
         "finals": results.final_ranking(),
         "final_scores": results.finals.scores(),
+        "comparisons": results.verdict.table(others=True),
+        "tuning": results.tuning(),
         "best_per_family": results.best_per_family(),
         "ranking": results.ranking(),
         "trials": results.trials,
@@ -35,7 +37,13 @@ def _tables(results: StudyAnalysis) -> Iterator[tuple[str, str | bytes]]:
     }
     for name, frame in frames.items():
         yield f"tables/{name}.csv", formats.csv(frame)
-    for build in (tables.verdict, tables.finals, tables.best_per_family, tables.best_trials):
+    for build in (
+        tables.verdict,
+        tables.comparisons,
+        tables.finals,
+        tables.best_per_family,
+        tables.best_trials,
+    ):
         table = build(results)
         yield f"tables/{build.__name__}.md", formats.markdown(table)
         yield f"tables/{build.__name__}.tex", formats.latex(table)
@@ -53,7 +61,7 @@ def _stems(results: StudyAnalysis) -> dict[str, str]:
 
 def _charts(results: StudyAnalysis, stems: Mapping[str, str]) -> Iterator[tuple[str, Chart]]:
     plot = Plots(results)
-    names = ("finals", "importance", "effects", "curves", "history", "pareto", "pruning")
+    names = ("finals", "tuning", "importance", "effects", "curves", "history", "pareto", "pruning")
     drawers: dict[str, Callable[[], Chart]] = {name: getattr(plot, name) for name in names}
     for family, stem in stems.items():
         for kind in ("distributions", "paths", "maps", "functions"):
