@@ -14,7 +14,6 @@ from reca_search.config.study import FORMAT, FinalsSettings, Study, StudySource
 from reca_search.errors import InputError
 from reca_search.keys import KeyedError, under
 from reca_search.settings import match, spelling
-from reca_search.training.recipes import find_recipe
 from reca_search.user_code.reference import is_reference
 
 # A ResNet diverges from an alpha of about 0.55.
@@ -117,17 +116,9 @@ def _completed(study: Study) -> Study:
             isinstance(model.key, str) for model in study.model
         ):
             raise InputError("this applies only to a model of your own, named as file.py:factory")
-    training = study.training
-    recipes = [find_recipe(training.recipe, m.key, training.optimizer) for m in study.model]
-    unstated = {}
-    for name in ("epochs", "batch_size", "learning_rate", "weight_decay"):
-        first, *others = {getattr(recipe, name) for recipe in recipes}
-        if getattr(training, name) is None and not others:
-            unstated[name] = first if name == "epochs" else (first,)
-    study = study.changed("training", **unstated)
     with under("training"):
-        if study.training.epochs is None:
-            raise InputError("the recipe trains these models for different times; give epochs")
+        training = study.training.completed([model.key for model in study.model])
+    study = study.model_copy(update={"training": training})
     grace = study.search.grace_epochs or max(1, study.training.epochs // 10)
 
     named = told_apart([*study.space, *study.baselines])

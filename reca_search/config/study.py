@@ -1,25 +1,25 @@
 """Every key of a study file, with its meaning, its limits and its default.
 
-The reader, its messages, the JSON Schema and the resolved file all follow from these models. The
-keys under `data` belong to the task.
+The reader, its messages, the JSON Schema and the resolved file all follow from these models. Those
+under `training` are in training.py, and those under `data` belong to the task.
 """
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ValidationInfo
 
 from reca_search.activations.registry import FAMILIES, find_family
-from reca_search.config.domains import Domain, Range, mapping_schema, read_domain, searchable
+from reca_search.config.domains import Range, mapping_schema, read_domain
 from reca_search.config.entries import Entry, entries
+from reca_search.config.training import Training
 from reca_search.errors import InputError
 from reca_search.keys import Key, Section, count, one_of, read_scalar, scalar, scalar_schema
 from reca_search.models.registry import ARCHITECTURES, find_architecture
 from reca_search.settings import Choice, Number, match, quoted
 from reca_search.tasks.registry import DEFAULT_TASK, TASKS
-from reca_search.training.recipes import Optimizer, Precision, RecipeName
 from reca_search.user_code.reference import CodeReference
 
 FORMAT = 2  # of study folders and exports
@@ -110,33 +110,6 @@ class Swap(Section):
     include: Annotated[tuple[str, ...] | None, _module_names("Only those in these modules")] = None
     exclude: Annotated[tuple[str, ...] | None, _module_names("None in these modules")] = None
     channel_dim: Annotated[int | None, count("The channels' axis, if not as traced", -8, 8)] = None
-
-
-class Training(Section):
-    """The recipe, and the departures from it."""
-
-    recipe: Annotated[RecipeName, one_of("How networks are trained", *get_args(RecipeName))] = (
-        "standard"
-    )
-    optimizer: Annotated[
-        Optimizer | None, one_of("In place of the recipe's", *get_args(Optimizer))
-    ] = None
-    epochs: Annotated[int, count("Of a whole run; by default the recipe's", 1, 100_000)] = None  # type: ignore[assignment]
-    batch_size: Annotated[
-        Domain | None, searchable("Examples in a step", Number(2, 2, 65_536, integer=True))
-    ] = None
-    learning_rate: Annotated[Domain | None, searchable("At the start", _POSITIVE)] = None
-    weight_decay: Annotated[
-        Domain | None, searchable("On all but the activations' parameters", Number(0, low=0))
-    ] = None
-    precision: Annotated[
-        Precision, one_of("Of the forward and backward pass", *get_args(Precision))
-    ] = "auto"
-
-    @property
-    def domains(self) -> dict[str, Domain]:
-        """The searchable keys that the study states. A model's recipe decides the others."""
-        return {name: value for name, value in self if isinstance(value, tuple | Range)}
 
 
 class SearchSettings(Section):
