@@ -214,7 +214,7 @@ def searched(study: Study) -> dict[str, list[Domain]]:
 
 
 def on_its_axis(value: Scalar, domains: Sequence[Domain]) -> bool:
-    """Whether a trial shows this value. Among a range's numbers, `shared` means that it has none."""
+    """Whether a trial shows this value. Beside a range, `shared` means that it has none."""
     return not (isinstance(value, str) and any(isinstance(each, Range) for each in domains))
 
 
