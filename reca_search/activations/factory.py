@@ -17,7 +17,7 @@ from reca_search.user_code.process_state import seeded_process_state
 from reca_search.user_code.reference import CodeReference
 from reca_search.user_code.sharing import unshared
 from reca_search.user_code.sources import Target
-from reca_search.user_code.tracebacks import describe_error
+from reca_search.user_code.tracebacks import reported_as
 
 # An attribute, unlike a list of modules, survives copying and tracing.
 _MARK = "_activation_family"
@@ -76,7 +76,7 @@ def _make_own(
     if is_function_of_input(target):
         return FunctionActivation(target, arguments)
     dtype = torch.get_default_dtype()
-    try:
+    with reported_as(f"{reference} failed"):
         with seeded_process_state(int(torch.randint(2**31, (), device="cpu"))):
             module = target(**arguments)
             if not isinstance(module, nn.Module):
@@ -88,10 +88,6 @@ def _make_own(
                 module.to(dtype)
         if counts and not family.widens:
             module = fit_layout(module, shape, _channel_axis(shape, channel_dim))
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{reference} failed: {describe_error(error)}") from error
     return module
 
 

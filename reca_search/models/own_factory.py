@@ -17,7 +17,7 @@ from reca_search.user_code.arguments import arguments_of
 from reca_search.user_code.loading import load, plain_names
 from reca_search.user_code.process_state import seeded_process_state
 from reca_search.user_code.reference import CodeReference
-from reca_search.user_code.tracebacks import describe_error
+from reca_search.user_code.tracebacks import reported_as
 
 
 @dataclass(frozen=True)
@@ -73,19 +73,15 @@ class UserFactory:
             target = load(self.reference, afresh=True)
         arguments = {name: offered[name] for name in arguments_of(target) if name in offered}
         dtype = torch.get_default_dtype()
-        try:
-            with (
-                seeded_process_state(seed),
-                seeds.watch(),
-                plain_names(self.reference),
-                torch.device(device) if device else nullcontext(),
-            ):
-                network = target(**arguments)
-                changed_dtype = torch.get_default_dtype() != dtype
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise InputError(f"{self.reference} failed: {describe_error(error)}") from error
+        with (
+            reported_as(f"{self.reference} failed"),
+            seeded_process_state(seed),
+            seeds.watch(),
+            plain_names(self.reference),
+            torch.device(device) if device else nullcontext(),
+        ):
+            network = target(**arguments)
+            changed_dtype = torch.get_default_dtype() != dtype
         if not isinstance(network, nn.Module):
             raise InputError(
                 f"{self.reference} gave a {type(network).__name__}, not a torch.nn.Module"

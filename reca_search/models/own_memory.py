@@ -10,11 +10,7 @@ from torch import nn
 
 from reca_search.errors import InputError
 from reca_search.limits import usable_memory
-from reca_search.models.own_build import (
-    factory_of,
-    rehearse,
-    with_lazy_layers,
-)
+from reca_search.models.own_build import factory_of, rehearse, with_lazy_layers
 from reca_search.models.own_factory import UserFactory
 from reca_search.models.registry import ModelConfig
 from reca_search.settings import Scalar

@@ -66,10 +66,8 @@ class FixedSeeds(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self.watching and torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()):
-            given = [
-                each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator)
-            ]
-            generator = given[0] if given else torch.default_generator
+            given = (*args, *kwargs.values(), torch.default_generator)
+            generator = next(each for each in given if isinstance(each, torch.Generator))
             if generator.initial_seed() not in self.ours:
                 seed = self._replaced(generator.initial_seed())
                 if self.mix:
@@ -83,30 +81,21 @@ class FixedSeeds(TorchDispatchMode):
         return derived_seed(self.seed, seed) if self.mix else seed
 
     def _watched(self, original: Any) -> Callable[..., Any]:
-        def call(function: Any, args: Any, named: Any) -> Any:
-            return function(
-                *map(self._replaced, args[:1]),
-                *args[1:],
-                **{k: self._replaced(v) if k in _SEED_NAMES else v for k, v in named.items()},
-            )
+        def call(*args: Any, **named: Any) -> Any:
+            named = {k: self._replaced(v) if k in _SEED_NAMES else v for k, v in named.items()}
+            return original(*map(self._replaced, args[:1]), *args[1:], **named)
 
         if not isinstance(original, type):
-            return lambda *args, **named: call(original, args, named)
+            return call
 
         class StandIn(type):
-            """Makes and recognises instances of the original class."""
+            """Makes and recognises instances of the original class, and leaves subclasses alone."""
 
             def __call__(cls, *args: Any, **named: Any) -> Any:
-                return (
-                    call(original, args, named) if cls is made else super().__call__(*args, **named)
-                )
+                return (call if cls is made else super().__call__)(*args, **named)
 
             def __instancecheck__(cls, instance: object) -> bool:
-                return (
-                    isinstance(instance, original)
-                    if cls is made
-                    else super().__instancecheck__(instance)
-                )
+                return type.__instancecheck__(original if cls is made else cls, instance)
 
         made = StandIn(original.__name__, (original,), {})
         return made

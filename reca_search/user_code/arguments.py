@@ -14,14 +14,9 @@ def arguments_of(target: Target) -> dict[str, Parameter]:
     kind = Parameter.POSITIONAL_OR_KEYWORD
     if schema := getattr(target, "schema", None) if not inspect.isclass(target) else None:
         # TorchScript keeps the signature of a scripted function.
-        return {
-            each.name: Parameter(
-                each.name,
-                kind,
-                default=each.default_value if each.has_default_value() else Parameter.empty,
-            )
-            for each in schema.arguments
-        }
+        defaults = {a.name: a.default_value for a in schema.arguments if a.has_default_value()}
+        names = [each.name for each in schema.arguments]
+        return {n: Parameter(n, kind, default=defaults.get(n, Parameter.empty)) for n in names}
     try:
         found = inspect.signature(target).parameters
     except ValueError:

@@ -22,64 +22,38 @@ _BACKEND_FLAGS = {
     ],
 }
 # Each has an `fp32_precision`, and inherits that of those before it.
-_PRECISIONS = [
-    "",
-    "cudnn",
-    "cudnn.conv",
-    "cudnn.rnn",
-    "cuda.matmul",
-    "mkldnn.matmul",
-    "mkldnn.conv",
-    "mkldnn.rnn",
-]
+_PRECISIONS = ["", "cudnn", "cudnn.conv", "cudnn.rnn", "cuda.matmul"]
+_PRECISIONS += [f"mkldnn.{operation}" for operation in ("matmul", "conv", "rnn")]
 
 
-def record_torch_settings() -> Callable[[], None]:
-    """A function that puts the settings back as they are now, and removes any later global hook."""
+@contextmanager
+def preserved_process_state() -> Iterator[None]:
+    """Undo what the block does to torch's settings, global hooks, threads and random numbers."""
+    import numpy as np
     import torch
 
     switches = [(get, put, _read(get)) for get, put in _switches(torch)]
+    states = random.getstate(), np.random.get_state()
     hooks = [
         (table, {*table})
         for module in ("torch.nn.modules.module", "torch.optim.optimizer")
         for name, table in vars(sys.modules[module]).items()
         if name.startswith("_global_") and isinstance(table, dict)
     ]
-
-    def restore() -> None:
-        for get, put, value in switches:
-            if value is not RuntimeError and _read(get) != value:
-                put(value)
-        for table, keys in hooks:
-            for key in table.keys() - keys:
-                # Our own hook, which keeps bounds, may have been imported since.
-                if not str(getattr(table[key], "__module__", "")).startswith("reca_search."):
-                    del table[key]
-
-    return restore
-
-
-@contextmanager
-def preserved_process_state() -> Iterator[None]:
-    """Undo what the block does to torch's settings, its threads and the global random numbers."""
-    import numpy as np
-    import torch
-
-    restore, threads = record_torch_settings(), torch.get_num_threads()
-    python_state, numpy_state, torch_state = (
-        random.getstate(),
-        np.random.get_state(),
-        torch.get_rng_state(),
-    )
-    try:
-        yield
-    finally:
-        restore()
-        if torch.get_num_threads() != threads:
-            torch.set_num_threads(threads)
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        torch.set_rng_state(torch_state)
+    with torch.random.fork_rng(devices=[]):
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+            for get, put, value in switches:
+                if value is not RuntimeError and _read(get) != value:
+                    put(value)
+            for table, keys in hooks:
+                for key in table.keys() - keys:
+                    # Our own hook, which keeps bounds, may have been imported since.
+                    if not str(getattr(table[key], "__module__", "")).startswith("reca_search."):
+                        del table[key]
 
 
 @contextmanager
@@ -116,6 +90,7 @@ def _switches(torch: Any) -> Iterator[tuple[Callable[[], Any], Callable[[Any], o
 
     yield torch.get_default_dtype, torch.set_default_dtype
     yield default_device, torch.set_default_device
+    yield torch.get_num_threads, torch.set_num_threads
     yield torch.is_grad_enabled, torch.set_grad_enabled
     yield torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode
     yield (
@@ -124,12 +99,11 @@ def _switches(torch: Any) -> Iterator[tuple[Callable[[], Any], Callable[[Any], o
     )
     # There is no getter: half of the least normal float is zero if denormals are flushed.
     yield lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal
+    autocast = [(torch.is_autocast_enabled, torch.set_autocast_enabled)]
+    autocast += [(torch.get_autocast_dtype, torch.set_autocast_dtype)]
     for device in ("cpu", "cuda"):
-        yield (
-            partial(torch.is_autocast_enabled, device),
-            partial(torch.set_autocast_enabled, device),
-        )
-        yield partial(torch.get_autocast_dtype, device), partial(torch.set_autocast_dtype, device)
+        for get, put in autocast:
+            yield partial(get, device), partial(put, device)
     for backend, names in _BACKEND_FLAGS.items():
         yield from (attribute(f"backends.{backend}", name) for name in names)
     for kind in ("flash", "mem_efficient", "math", "cudnn"):

@@ -1,7 +1,11 @@
 """An error in a user's code as one phrase."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from reca_search.errors import InputError
 
 # The files of users' code that this process has run.
 user_files: set[str] = set()
@@ -13,3 +17,14 @@ def describe_error(error: BaseException) -> str:
     theirs = [frame for frame in frames if frame.filename in user_files]
     where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
     return f"{type(error).__name__}: {error}{where}"
+
+
+@contextmanager
+def reported_as(failure: str) -> Iterator[None]:
+    """Turn any other error within the block into an InputError that begins with `failure`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{failure}: {describe_error(error)}") from error

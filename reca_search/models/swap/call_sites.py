@@ -13,6 +13,7 @@ from reca_search.models.swap.kinds import count_rectifiers, lies_in
 from reca_search.models.swap.trace import ActivationCall, Method, MethodRun, Trace, methods_of
 
 ShapeKey = Callable[[ActivationCall], Hashable]  # equal for calls that one module can serve
+_Runs = dict[tuple[bool, int], list[ActivationCall]]  # a method's calls, by training mode and run
 
 
 @dataclass(eq=False)
@@ -33,9 +34,7 @@ class RoutingPlan:
 
     sites: list[CallSite]  # in the order in which they first run
     direct: set[CallSite]  # the only site of their module, which can simply be replaced
-    routes: dict[
-        Method, dict[bool, list[CallSite]]
-    ]  # the other sites, by the owner's training mode
+    routes: dict[Method, dict[bool, list[CallSite]]]  # the other sites, by training mode
     inner: set[Method]  # methods whose calls are counted by a caller
     unseen: set[Method]  # methods that name a function which the example did not call
 
@@ -49,34 +48,23 @@ def find_sites(
     def scope_of(call: ActivationCall) -> MethodRun:
         return next(scope for scope in call.scopes if scope.method not in shared)
 
-    runs: dict[Method, dict[bool, dict[int, list[ActivationCall]]]] = defaultdict(dict)
-    for training, trace in traces.items():
-        for call in trace.calls:
-            scope = scope_of(call)
-            runs[scope.method].setdefault(training, {}).setdefault(scope.run, []).append(call)
-
-    site_of: dict[int, CallSite] = {}
-    orders: dict[Method, dict[bool, list[CallSite]]] = defaultdict(dict)
-    for method, modes in runs.items():
-        # Modes that make the same calls share their sites, even if from different lines.
-        alike = (
-            len({_outline(calls, shape_key) for m in modes.values() for calls in m.values()}) == 1
-        )
-        known: dict[Hashable, CallSite] = {}
-        for training, mode in modes.items():
-            for calls in mode.values():
-                seen: Counter[Hashable] = Counter()
-                for call in calls:
-                    place = (call.slot, shape_key(call), None if alike else scope_of(call).frames)
-                    seen[place] += 1
-                    site_of[id(call)] = site = known.setdefault(
-                        (place, seen[place]), CallSite(method)
-                    )
-                    site.calls.append(call)
-                orders[method][training] = [site_of[id(call)] for call in calls]
-
     every_call = [call for trace in traces.values() for call in trace.calls]
-    sites = list(dict.fromkeys(site_of[id(call)] for call in every_call))
+    site_of: dict[ActivationCall, CallSite] = {}
+    orders: dict[Method, dict[bool, list[CallSite]]] = defaultdict(dict)
+    for method, runs in _runs(traces, lambda call: [scope_of(call)]).items():
+        # Modes that make the same calls share their sites, even if from different lines.
+        alike = _are_alike(runs, shape_key)
+        known: dict[Hashable, CallSite] = {}
+        for (training, _), calls in runs.items():
+            seen: Counter[Hashable] = Counter()
+            for call in calls:
+                place = (call.slot, shape_key(call), None if alike else scope_of(call).frames)
+                seen[place] += 1
+                site_of[call] = known.setdefault((place, seen[place]), CallSite(method))
+                site_of[call].calls.append(call)
+            orders[method][training] = [site_of[call] for call in calls]
+
+    sites = list(dict.fromkeys(site_of[call] for call in every_call))
     uses = Counter(site.slot for site in sites)
     direct = {site for site in sites if site.slot and uses[site.slot] == 1}
     unseen = {m for m in _methods_with_unseen_calls(model, every_call) if not lies_in(m[0], whole)}
@@ -101,8 +89,19 @@ def method_title(model: nn.Module, method: Method) -> str:
     return f"{type(model.get_submodule(method[0])).__name__}.{method[1]}"
 
 
-def _outline(calls: list[ActivationCall], shape_key: ShapeKey) -> Hashable:
-    return tuple((call.slot, shape_key(call)) for call in calls)
+def _runs(
+    traces: Mapping[bool, Trace], scopes_of: Callable[[ActivationCall], list[MethodRun]]
+) -> dict[Method, _Runs]:
+    runs: dict[Method, _Runs] = defaultdict(dict)
+    for training, trace in traces.items():
+        for call in trace.calls:
+            for scope in scopes_of(call):
+                runs[scope.method].setdefault((training, scope.run), []).append(call)
+    return runs
+
+
+def _are_alike(runs: _Runs, shape_key: ShapeKey) -> bool:
+    return len({tuple((call.slot, shape_key(call)) for call in run) for run in runs.values()}) == 1
 
 
 def _shared_methods(
@@ -114,17 +113,10 @@ def _shared_methods(
     network, is not one: its activations are tied like the rest of it.
     """
     shared = set()
-    for trace in traces.values():
-        runs: dict[Method, dict[int, list[ActivationCall]]] = defaultdict(dict)
-        for call in trace.calls:
-            for scope in call.scopes:
-                runs[scope.method].setdefault(scope.run, []).append(call)
-        for (name, method), calls in runs.items():
-            weighted = method == "forward" and any(
-                True for _ in model.get_submodule(name).parameters()
-            )
-            tied = weighted and len({_outline(run, shape_key) for run in calls.values()}) == 1
-            if len(calls) > 1 and not tied:
+    for training, trace in traces.items():
+        for (name, method), runs in _runs({training: trace}, lambda call: call.scopes).items():
+            weighted = method == "forward" and [*model.get_submodule(name).parameters()]
+            if len(runs) > 1 and not (weighted and _are_alike(runs, shape_key)):
                 shared.add((name, method))
     return shared
 
@@ -138,7 +130,7 @@ def _methods_with_unseen_calls(model: nn.Module, calls: list[ActivationCall]) ->
         (name, method)
         for name, module in model.named_modules()
         if not type(module).__module__.startswith("torch.")
-        for method in methods_of(module).values()
+        for method in methods_of(cast(Any, type(module))).values()
         if count_rectifiers(cast(Any, type(module)), method) > len(seen[name, method])
     }
 

@@ -9,18 +9,15 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from reca_search.errors import InputError
+from reca_search.user_code.tracebacks import reported_as
 
 
 def copy_model(model: nn.Module) -> nn.Module:
     """A copy with its own modules and tensors. Locks, open files and the like are shared."""
     memo: dict[int, Any] = {id(each): each for each in _uncopyable(model)}
     cells = _copy_closures(model, memo)
-    try:
-        with _CopyingTensors():
-            copy = deepcopy(model, memo)
-    except Exception as error:
-        raise InputError(f"the model cannot be copied: {error}") from error
+    with reported_as("the model cannot be copied"), _CopyingTensors():
+        copy = deepcopy(model, memo)
     for cell in cells:
         cell.cell_contents = memo.get(id(cell.cell_contents), cell.cell_contents)
     for name, old in model.named_modules():

@@ -5,17 +5,10 @@ from collections.abc import Mapping
 
 from torch import nn
 
+from reca_search.models.swap import routing
 from reca_search.models.swap.call_sites import CallSite, method_title
 from reca_search.models.swap.copying import copy_model
-from reca_search.models.swap.routing import (
-    FUNCTIONS,
-    FunctionalActivations,
-    InPlace,
-    ReusedActivation,
-    Route,
-    add_routes,
-    hide_inner_calls,
-)
+from reca_search.models.swap.routing import FUNCTIONS, FunctionalActivations, Route
 from reca_search.models.swap.selection import Selection
 
 
@@ -27,17 +20,17 @@ def install(selection: Selection, new: Mapping[CallSite, nn.Module]) -> None:
     if functional:
         excluded = map(model.get_submodule, selection.excluded)
         for module in [*old.values(), *new.values(), *excluded]:
-            hide_inner_calls(module)
+            routing.hide_inner_calls(module)
     reused = {site.slot for site in plan.sites if site.slot and site not in plan.direct}
     for slot in {*selection.unreached, *reused}:
-        model.set_submodule(slot, ReusedActivation(slot).train(old[slot].training))
+        model.set_submodule(slot, routing.ReusedActivation(slot).train(old[slot].training))
 
     index: dict[CallSite, int] = {}
     for site in plan.sites:
         owner = model.get_submodule(site.owner[0])
         if site in new:
             write_back = any(call.write_back for call in site.calls)
-            module = InPlace(new[site]) if write_back else new[site]
+            module = routing.InPlace(new[site]) if write_back else new[site]
             module.train(old.get(site.slot, owner).training)
         elif site.slot:
             module = copy_model(old[site.slot])
@@ -60,7 +53,7 @@ def install(selection: Selection, new: Mapping[CallSite, nn.Module]) -> None:
             method_title(model, method), expected, method in functional
         )
     for name, methods in routes.items():
-        add_routes(model.get_submodule(name), methods)
+        routing.add_routes(model.get_submodule(name), methods)
     _disable_transformer_fast_paths(model)
 
 

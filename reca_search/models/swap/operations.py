@@ -79,8 +79,5 @@ class OperationWatcher(TorchDispatchMode):
 
 
 def _dense_tensors(values: Any) -> list[Tensor]:
-    return [
-        each
-        for each in tree_leaves(values)
-        if isinstance(each, Tensor) and each.layout == torch.strided and not each.is_nested
-    ]
+    tensors = [each for each in tree_leaves(values) if isinstance(each, Tensor)]
+    return [each for each in tensors if each.layout == torch.strided and not each.is_nested]

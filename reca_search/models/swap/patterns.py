@@ -9,15 +9,15 @@ from reca_search.errors import InputError
 
 def covers(patterns: Iterable[str], name: str) -> bool:
     """Whether a pattern matches the module, or one that it lies in."""
-    return any(_matches(pattern, each) for pattern in patterns for each in [*_parents(name), name])
+    parts = name.split(".")
+    outer = [".".join(parts[:length]) for length in range(len(parts) + 1)]
+    return any(_matches(pattern, each) for pattern in patterns for each in outer)
 
 
 def singles_out(patterns: Iterable[str], name: str) -> bool:
     """Whether a pattern matches the module itself, and none that it lies in."""
-    return any(
-        _matches(pattern, name) and not any(_matches(pattern, each) for each in _parents(name))
-        for pattern in patterns
-    )
+    parent = name.rpartition(".")[0]
+    return any(_matches(pattern, name) and not covers([pattern], parent) for pattern in patterns)
 
 
 def check_patterns(option: str, patterns: Iterable[str], names: Collection[str]) -> None:
@@ -38,8 +38,3 @@ def check_patterns(option: str, patterns: Iterable[str], names: Collection[str])
 
 def _matches(pattern: str, name: str) -> bool:
     return pattern == name or fnmatchcase(name, pattern)
-
-
-def _parents(name: str) -> list[str]:
-    parts = name.split(".")
-    return [".".join(parts[:length]) for length in range(len(parts))]

@@ -17,7 +17,6 @@ from reca_search.models.swap.kinds import RECTIFIERS
 from reca_search.models.swap.options import SwapOptions
 from reca_search.models.swap.selection import Selection, select_sites
 from reca_search.models.swap.trace import ActivationCall, Example, Trace, run_example
-from reca_search.user_code.tracebacks import describe_error
 
 
 def swap(
@@ -40,12 +39,8 @@ def swap(
     family: Any = activation
     if isinstance(activation, ActivationConfig):
         family, default = activation.family, find_family(activation.family).settings.get("l2")
-        stated = {
-            k: v
-            for k, v in activation.settings.items()
-            if k != "l2" or v != getattr(default, "default", None)
-        }
-        settings = {**stated, **settings}
+        unstated = ("l2", getattr(default, "default", None))
+        settings = dict(each for each in activation.settings.items() if each != unstated) | settings
     config = configure(family, **settings)
     if config.family == ORIGINAL:
         raise InputError("`original` is the model as it is, so there is nothing to swap")
@@ -165,19 +160,14 @@ def _verify(
     names = {module: name for name, module in model.named_modules()}
     copy = copy_model(model)
     ran: list[nn.Module] = []
-    try:
-        watched = [copy.get_submodule(names[module]) for module in new.values()]
-        for module in watched:
-            module.register_forward_pre_hook(lambda module, args: ran.append(module))
-        run_example(copy, example, training=False)
-        count = len(ran)
-        run_example(copy, example, training=True)
-    except Exception as error:
-        raise InputError(
-            f"the model fails with its new activations: {describe_error(error)}"
-        ) from error
-    replaced = {id(call) for site in new for call in site.calls}
-    if set(ran) != set(watched) or count != sum(id(call) in replaced for call in evaluation.calls):
+    watched = [copy.get_submodule(names[module]) for module in new.values()]
+    for module in watched:
+        module.register_forward_pre_hook(lambda module, args: ran.append(module))
+    run_example(copy, example, training=False, failure="with its new activations")
+    count = len(ran)
+    run_example(copy, example, training=True, failure="with its new activations")
+    replaced = {call for site in new for call in site.calls}
+    if set(ran) != set(watched) or count != sum(call in replaced for call in evaluation.calls):
         raise InputError(
             "the model goes around some of its new activations, for instance through a stored "
             "function or a plain list of modules. Call each activation as an attribute of a module"

@@ -105,17 +105,15 @@ def _blank(base: Any, methods: tuple[str, ...]) -> Any:
     return object.__new__(_routed_class(base, methods))
 
 
+@dataclass
 class _CallCounter:
     """One run of a routed method."""
 
-    def __init__(
-        self, title: str, owner: nn.Module, expected: Sequence[ExpectedCall], watched: bool
-    ) -> None:
-        self.title = title
-        self.owner = owner
-        self.expected = expected
-        self.watched = watched
-        self.done = 0
+    title: str
+    owner: nn.Module
+    expected: Sequence[ExpectedCall]
+    watched: bool
+    done: int = 0
 
     def take(self, slot: str) -> int | None:
         if self.done == len(self.expected) or self.expected[self.done][0] != slot:

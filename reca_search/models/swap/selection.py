@@ -13,14 +13,7 @@ from reca_search.models.swap.kinds import ActivationKind, kind_of, lies_in
 from reca_search.models.swap.options import SwapOptions
 from reca_search.models.swap.patterns import check_patterns, covers, singles_out
 from reca_search.models.swap.routing import ROUTES
-from reca_search.models.swap.trace import (
-    ActivationCall,
-    Example,
-    Trace,
-    reporting_failure,
-    run_example,
-    trace,
-)
+from reca_search.models.swap.trace import ActivationCall, Example, Trace, run_example, trace
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,9 @@ def select_sites(
     """Run a copy of the model in both modes, and choose its sites."""
     _refuse_opaque(model, options.format_1_rules)
     model = copy_model(model)
-    _initialize_lazy_layers(model, example)
+    for training in (False, True):  # lazy layers get their weights
+        if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
+            run_example(model, example, training)
     kinds = _separate_activations(model, options)
     excluded, chosen = _resolve_names(model, kinds, options)
     scratch = copy_model(model)  # running a model can change it
@@ -106,9 +101,7 @@ def _refuse_opaque(model: nn.Module, format_1_rules: bool) -> None:
         why = None
         if isinstance(module, jit.ScriptModule | fx.GraphModule) or hasattr(module, "_orig_mod"):
             why = "is compiled or traced; swap the original model first"
-        elif getattr(module, "nonlinearity", None) == "relu" and isinstance(
-            module, nn.RNN | nn.RNNCell
-        ):
+        elif isinstance(module, nn.RNN | nn.RNNCell) and module.nonlinearity == "relu":
             why = "computes its ReLU inside one fused operation"
         elif hasattr(module, ROUTES):
             why = "was swapped before; swap the original model"
@@ -118,16 +111,6 @@ def _refuse_opaque(model: nn.Module, format_1_rules: bool) -> None:
             raise InputError(f"{name or 'the model'} ({type(module).__name__}) {why}")
     if kind_of(model, format_1_rules) in ("rectifier", "gate"):
         raise InputError("the model is itself an activation; put it in an nn.Sequential")
-
-
-def _initialize_lazy_layers(model: nn.Module, example: Example) -> None:
-    modes = {module: module.training for module in model.modules()}
-    for training in (False, True):
-        if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
-            with reporting_failure(training):
-                run_example(model, example, training)
-    for module, training in modes.items():
-        module.training = training
 
 
 def _separate_activations(model: nn.Module, options: SwapOptions) -> dict[str, ActivationKind]:

@@ -2,12 +2,11 @@
 
 import inspect
 import linecache
-import random
 import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -19,12 +18,12 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from reca_search.errors import InputError
 from reca_search.models.swap.axes import ChannelAxes
 from reca_search.models.swap.inline_formulas import InlineFormulas, Place
 from reca_search.models.swap.kinds import RECTIFYING_FUNCTIONS, ActivationKind, kind_of
 from reca_search.models.swap.operations import Operation, OperationWatcher
-from reca_search.user_code.tracebacks import describe_error
+from reca_search.user_code.process_state import preserved_process_state
+from reca_search.user_code.tracebacks import reported_as
 
 Example = Tensor | tuple[Any, ...] | Mapping[str, Any]
 Method = tuple[str, str]  # a module's name in the model, and one of its methods
@@ -79,44 +78,28 @@ class ActivationCall:
 class Trace:
     """What one run of the example showed."""
 
-    calls: list[ActivationCall] = field(default_factory=list)
-    branching: set[Method] = field(default_factory=set)  # those that test a tensor's value
-    hand_written: list[Place] = field(default_factory=list)  # inline, and with no rectifier
+    calls: list[ActivationCall]
+    branching: set[Method]  # those that test a tensor's value
+    hand_written: list[Place]  # inline, and with no rectifier
 
 
-def run_example(model: nn.Module, example: Example, training: bool) -> Any:
-    """The model's output in one mode. The example and random generators stay as they are."""
+def run_example(model: nn.Module, example: Example, training: bool, failure: str = "") -> Any:
+    """The model's output in one mode. Its own mode, the example and random generators are kept."""
+    modes = {module: module.training for module in model.modules()}
     model.train(training)
     for module in model.modules():
         if isinstance(module, nn.modules.batchnorm._NormBase):
             module.eval()  # the example may be a single image
     example = tree_map_only(Tensor, torch.clone, example)
-    with torch.no_grad(), _random_state_kept(model):
-        if isinstance(example, Mapping):
-            return model(**example)
-        return model(*example) if isinstance(example, tuple) else model(example)
-
-
-@contextmanager
-def _random_state_kept(model: nn.Module) -> Iterator[None]:
-    state = random.getstate()
-    try:
-        with torch.random.fork_rng({p.device.index for p in model.parameters() if p.is_cuda}):
-            yield
-    finally:
-        random.setstate(state)
-
-
-@contextmanager
-def reporting_failure(training: bool) -> Iterator[None]:
-    """Blame an error within the block on the model and its example."""
-    try:
-        yield
-    except Exception as error:
-        raise InputError(
-            f"the model fails on the example in {'training' if training else 'evaluation'} mode: "
-            f"{describe_error(error)}"
-        ) from error
+    args = example if isinstance(example, tuple) else (example,)
+    cards = {p.device.index for p in model.parameters() if p.is_cuda}
+    failure = failure or f"on the example in {'training' if training else 'evaluation'} mode"
+    with preserved_process_state(), torch.random.fork_rng(cards), torch.no_grad():
+        with reported_as(f"the model fails {failure}"):
+            output = model(**example) if isinstance(example, Mapping) else model(*args)
+        for module, mode in modes.items():
+            module.training = mode
+        return output
 
 
 def tensors_in(output: Any) -> list[Tensor]:
@@ -133,36 +116,25 @@ def trace(
 ) -> Trace:
     """Record one run. `kinds` names the modules that are rectifiers or gates as a whole."""
     recorder = _Recorder(model)
-    hooks = []
-    for name, kind in kinds.items():
-        module = model.get_submodule(name)
-        hooks.append(module.register_forward_pre_hook(recorder.enter))
-        hooks.append(
-            module.register_forward_hook(partial(recorder.leave, name, kind), with_kwargs=True)
-        )
-    with reporting_failure(training), recorder, recorder.operations:
+    with ExitStack() as hooks, recorder, recorder.operations:
+        for name, kind in kinds.items():
+            module, leave = model.get_submodule(name), partial(recorder.leave, name, kind)
+            hooks.enter_context(module.register_forward_pre_hook(recorder.enter))
+            hooks.enter_context(module.register_forward_hook(leave, with_kwargs=True))
         output = run_example(model, example, training)
-    for hook in hooks:
-        hook.remove()
     recorder.runs.clear()  # the frames hold every tensor of the run, in a cycle
     recorder.note_reads(output)
     recorder.formulas.note_use(tensors_in(output))
     for call in recorder.trace.calls:
         call.formula = recorder.formulas.place_of(call)
-    recorder.trace.hand_written = recorder.formulas.hand_written
     for found in _SQUEEZE_AND_EXCITE.finditer(recorder.letters):
         recorder.trace.calls[recorder.letters.count("A", 0, found.start())].in_squeeze_excite = True
     return recorder.trace
 
 
-def methods_of(module: nn.Module) -> dict[CodeType, str]:
-    """The methods that a module's class adds, by their code."""
-    kind: Any = type(module)
-    return _methods(kind)
-
-
 @lru_cache
-def _methods(kind: Any) -> dict[CodeType, str]:
+def methods_of(kind: Any) -> dict[CodeType, str]:
+    """The methods that a module's class adds, by their code."""
     members: list[tuple[str, Any]] = inspect.getmembers_static(kind, inspect.isfunction)
     own = [(name, function) for name, function in members if not hasattr(nn.Module, name)]
     return {
@@ -174,11 +146,11 @@ def _methods(kind: Any) -> dict[CodeType, str]:
 
 class _Recorder(TorchFunctionMode):
     def __init__(self, model: nn.Module) -> None:
-        self.trace = Trace()
         self.letters = ""
         self.runs: dict[FrameType, int] = {}
         self.operations = OperationWatcher(self._follow)
         self.formulas = InlineFormulas(self._place_in_reach_of)
+        self.trace = Trace([], set(), self.formulas.hand_written)
         self._axes = ChannelAxes()
         self._model = model
         self._names = {id(module): name for name, module in model.named_modules()}
@@ -207,15 +179,7 @@ class _Recorder(TorchFunctionMode):
     def enter(self, module: nn.Module, args: Any) -> None:
         self._depth += 1
 
-    def leave(
-        self,
-        name: str,
-        kind: ActivationKind,
-        module: nn.Module,
-        args: Any,
-        kwargs: Any,
-        result: Tensor,
-    ) -> Tensor:
+    def leave(self, name: str, kind: str, module: Any, args: Any, kwargs: Any, result: Any) -> Any:
         if self._depth == 1:
             self.note_reads((args, kwargs))
             x = tree_leaves((args, kwargs))[0]
@@ -286,19 +250,14 @@ class _Recorder(TorchFunctionMode):
             code = frame.f_code
             if code.co_filename != __file__:
                 frames += ((code, _position(code, frame.f_lasti)),)
-            if method := self._method(frame):
+            owner: Any = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+            if id(owner) in self._names and (name := methods_of(owner.__class__).get(code)):
+                method = self._names[id(owner)], name
                 yield MethodRun(method, self.runs.setdefault(frame, len(self.runs)), frames)
                 if method == ("", "forward"):
                     return
             frame = frame.f_back
         yield MethodRun(("", "forward"), -1, frames)  # a decorator can hide the model's own forward
-
-    def _method(self, frame: FrameType) -> Method | None:
-        code = frame.f_code
-        owner: Any = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-        if id(owner) in self._names and (name := methods_of(owner).get(code)):
-            return self._names[id(owner)], name
-        return None
 
 
 def _memory(tensor: Tensor) -> Tensor:
