@@ -62,7 +62,7 @@ def kind_of(module: nn.Module, format_1_rules: bool = False) -> ActivationKind |
     y = _curve(module, format_1_rules)
     if y is None or y.diff(n=2).abs().max() < 1e-4:  # a straight line
         return None
-    if built_in:
+    if built_in and (format_1_rules or not isinstance(module, nn.Threshold)):
         return "other"
     low, zero, high = y[[0, 40, 80]].tolist()
     if abs(high - 1) < 0.01 and abs(low) < 0.01:

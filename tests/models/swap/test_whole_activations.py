@@ -36,6 +36,7 @@ def between_layers(*modules):
         lambda: own(lambda m, x: F.gelu(x) * 1.7),
         lambda: own(lambda m, x: F.leaky_relu(x, 0.1) - 0.4),
         lambda: own(lambda m, x: F.elu(x) + 1),
+        lambda: nn.Threshold(0, 1e-6),
         lambda: own(lambda m, x: F.relu(x) + F.relu(-x)),
     ],
 )
