@@ -1,5 +1,6 @@
 """One call of a user's model factory, which sees no state of an earlier call."""
 
+import inspect
 import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -76,7 +77,7 @@ class UserFactory:
         with (
             reported_as(f"{self.reference} failed"),
             seeded_process_state(seed),
-            seeds.watch(),
+            seeds.watch(inspect.getmodule(target)),
             plain_names(self.reference),
             torch.device(device) if device else nullcontext(),
         ):

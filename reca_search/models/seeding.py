@@ -4,6 +4,7 @@ import random
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -39,20 +40,29 @@ class FixedSeeds(TorchDispatchMode):
         self.ours: set[int] = set()
 
     @contextmanager
-    def watch(self) -> Iterator[None]:
-        """Watch the block, in which torch's present seed counts as the run's."""
+    def watch(self, user: ModuleType | None = None) -> Iterator[None]:
+        """Watch the block, in which torch's present seed counts as the run's.
+
+        `user` may have run `from numpy.random import default_rng` before anyone watched.
+        """
         self.ours.add(torch.initial_seed())
-        originals = [getattr(owner, name) for owner, name in _SEEDERS]
-        for (owner, name), original in zip(_SEEDERS, originals, strict=True):
-            setattr(owner, name, self._watched(original))
+        seeders = {id(getattr(owner, name)) for owner, name in _SEEDERS}
+        originals = [
+            (module, name, value)
+            for module in filter(None, (random, np.random, user))
+            for name, value in vars(module).items()
+            if id(value) in seeders
+        ]
+        for module, name, original in originals:
+            setattr(module, name, self._watched(original))
         self.watching = True
         try:
             with self:
                 yield
         finally:
             self.watching = False  # a library that was imported meanwhile keeps the stand-ins
-            for (owner, name), original in zip(_SEEDERS, originals, strict=True):
-                setattr(owner, name, original)
+            for module, name, original in originals:
+                setattr(module, name, original)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 import torch
+from numpy.random import default_rng
 from torch import nn
 
 from reca_search.errors import InputError
@@ -125,6 +126,16 @@ def test_initial_weights_follow_the_runs_seed_whatever_seed_the_code_sets(builde
     assert not torch.equal(first[1].weight, other_seed[1].weight)
     for layer in (1, 3):
         assert torch.equal(first[layer].weight, other_activation[layer].weight)
+
+
+def test_a_live_factory_that_imported_its_generator_by_name_follows_the_seed_too():
+    def factory():
+        layer = nn.Linear(4, 3)
+        layer.bias.data = torch.tensor(default_rng(42).normal(size=3)).float()
+        return nn.Sequential(nn.Flatten(), nn.ReLU(), layer)
+
+    first, again, other = (build(factory, seed)[2].bias for seed in (0, 0, 1))
+    assert first.equal(again) and not first.equal(other)
 
 
 def test_a_wiring_that_is_drawn_from_a_fixed_seed_stays_fixed(builder):
