@@ -56,7 +56,8 @@ def swap(
             "optimizer. Leave it out, and give an Adam the second of "
             "reca_search.activations.parameter_groups(model, weight_decay)"
         )
-    options = SwapOptions(_patterns(include), _patterns(exclude), channel_dim)
+    include, exclude = ((x,) if isinstance(x, str) else tuple(x) for x in (include, exclude))
+    options = SwapOptions(include, exclude, channel_dim)
     return replace_activations(model, config, example_input, options)
 
 
@@ -103,18 +104,13 @@ def same_as_format_1(model: nn.Module, example: Example) -> bool:
         return False
 
 
-def _patterns(names: str | Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
-
-
 def _replace(selection: Selection, config: ActivationConfig, example: Example) -> None:
     like = next((p for p in selection.model.parameters() if p.is_floating_point()), None)
     new = {}
     for site in _apply_placement(selection, config):
         call = site.calls[0]
-        new[site] = _make_for_site(config, call).to(
-            call.device, call.dtype if like is None else like.dtype
-        )
+        dtype = call.dtype if like is None else like.dtype
+        new[site] = _make_for_site(config, call).to(call.device, dtype)
     install(selection, new)
     _verify(selection.model, new, selection.evaluation, example)
 

@@ -68,16 +68,8 @@ def select_sites(
             call.axis = options.channel_dim
         elif options.format_1_rules:
             call.axis = call.format_1_axis
-        if call.formula and not why_kept(call) and not options.format_1_rules:
-            why = (
-                f"{call.title} is only a part of the formula here, and the rest would stay around "
-                "the new activation"
-            )
-            raise _inline_formula_error(call.module, call.formula[1], why)
-    for module, line in traces[True].hand_written + traces[False].hand_written:
-        if module in chosen and not options.format_1_rules:
-            why = "an activation is written out here, and would stay beside the new ones"
-            raise _inline_formula_error(module, line, why)
+    if not options.format_1_rules:
+        _refuse_inline_formulas(traces, [call for call in calls if not why_kept(call)], chosen)
     kept = [(call, why) for call in traces[True].calls if (why := why_kept(call))]
 
     # What the user leaves out runs as it is, whatever its control flow.
@@ -153,12 +145,20 @@ def _resolve_names(
     return excluded, covered(options.include or ("*",)) - excluded
 
 
-def _inline_formula_error(module: str, line: str, why: str) -> InputError:
-    keep = f"exclude: [{module}]" if module else "an `include` that names only the rest"
-    return InputError(
-        f"{line}: {why}. To replace it whole, give the formula a module that does nothing else. "
-        f"To keep it, use {keep}"
-    )
+def _refuse_inline_formulas(
+    traces: Mapping[bool, Trace], replaced: list[ActivationCall], chosen: set[str]
+) -> None:
+    part = "is only a part of the formula here, and the rest would stay around the new activation"
+    whole = "an activation is written out here, and would stay beside the new ones"
+    found = [(c.module, c.formula[1], f"{c.title} {part}") for c in replaced if c.formula]
+    found += [(*place, whole) for each in traces.values() for place in each.hand_written]
+    for module, line, why in found:
+        if module in chosen:
+            keep = f"exclude: [{module}]" if module else "an `include` that names only the rest"
+            raise InputError(
+                f"{line}: {why}. To replace it whole, give the formula a module that does nothing "
+                f"else. To keep it, use {keep}"
+            )
 
 
 def _refuse_data_dependent(
