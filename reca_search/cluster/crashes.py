@@ -77,6 +77,8 @@ def cause_of_death(ray_error: str, output: str, out_of_memory: bool) -> str:
         return "Ray ended it because the machine ran low on memory"
     if crash := re.search(f"{_FATAL}(.+)", output):
         return crash[1]
+    if fault := re.search(r"GpuFault: (.+)", ray_error):
+        return f"the GPU failed: {fault[1]}"
     if status := re.search("Worker exits with an exit code (.+)", ray_error):
         return f"sys.exit: {status[1]}"
     if out_of_memory:

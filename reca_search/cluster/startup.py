@@ -20,15 +20,14 @@ from urllib.parse import urlsplit
 
 from reca_search.cluster import overrides
 from reca_search.cluster.address_space import free_address_space, reserve_less
-from reca_search.cluster.resources import Node, ResourcePlan
+from reca_search.cluster.cards import find_cards
+from reca_search.cluster.resources import Node, ResourcePlan, with_capability
 from reca_search.cluster.watchdog import watched
 from reca_search.errors import InputError, StudyError
 from reca_search.signals import uninterrupted
 
 _OUTWARD = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _CONNECT_SECONDS = 5
-# Ray would start a worker for each core, of no use to Tune, whose actors set variables.
-_NO_PRESTART = {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
 _LEAST_STORE, _MOST_STORE = 80 * 2**20, 2**31  # bytes of Ray's object store
 # A socket's path has at most 103 bytes on macOS and 107 on Linux, and Ray adds up to 64.
 _LONGEST_PATH = 39
@@ -112,11 +111,36 @@ def _new_folder() -> Path:
         ) from None
 
 
+def _amd_cards() -> dict[str, str]:
+    """SLURM sets ROCR_VISIBLE_DEVICES, which Ray refuses without HIP's own variable.
+
+    HIP numbers from 0 the cards that the first one leaves.
+    """
+    listed = os.environ.get("ROCR_VISIBLE_DEVICES")
+    if listed is None or "HIP_VISIBLE_DEVICES" in os.environ:
+        return {}
+    every = ",".join(str(index) for index, card in enumerate(listed.split(",")) if card)
+    return {"HIP_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", every)}
+
+
 @contextmanager
 def local(machine: Node, plan: ResourcePlan | None = None) -> Iterator[None]:
-    """Run a private Ray for the length of the block, as large as the plan, or else the machine."""
+    """Run a private Ray for the length of the block, as large as the plan, or else the machine.
+
+    Ray starts a worker for each of its CPUs, so with a plan it counts a trial's cores as one.
+    """
     # Other users of this machine can reach loopback too, and whoever reaches Ray can run code.
     environment = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    environment |= _amd_cards()
+    early = bool(plan and plan.device == "cpu")
+    settings: dict[str, Any] = {
+        "enable_worker_prestart": early,
+        "prestart_worker_first_driver": False,
+    }
+    if early:
+        settings["preload_python_modules"] = ["reca_search.cluster.preload"]
+        # Ray passes on the driver's path only with a job, which is too late for that module.
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     memory = machine.memory
     if (free := free_address_space()) is not None:
         memory = min(memory, free)  # every process maps the whole store
@@ -131,11 +155,11 @@ def local(machine: Node, plan: ResourcePlan | None = None) -> Iterator[None]:
         with _session(
             ray,
             address="local",
-            num_cpus=plan.parallel * plan.threads if plan else machine.cores,
+            num_cpus=plan.parallel if plan else machine.cores,
             num_gpus=machine.gpus,
             include_dashboard=False,
             object_store_memory=max(_LEAST_STORE, min(memory // 10, _MOST_STORE)),
-            _system_config=_NO_PRESTART,
+            _system_config=settings,
             _temp_dir=stack.enter_context(watched(_new_folder())),
         ):
             yield
@@ -154,10 +178,29 @@ def _reach(address: str) -> bool:
 
 
 @contextmanager
-def attached(address: str) -> Iterator[list[Node]]:
+def attached(address: str, use_gpus: bool = True) -> Iterator[list[Node]]:
     """Join a cluster that the user runs, for the length of the block, and yield its nodes."""
-    with contained(loopback=_reach(address)) as ray, _session(ray, address=address):
-        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        yield [
-            Node(*(int(each.get(key, 0)) for key in ("CPU", "GPU", "memory"))) for each in offers
-        ]
+    with (
+        contained(loopback=_reach(address)) as ray,
+        overrides.environment(_amd_cards()),
+        _session(ray, address=address),
+    ):
+        offers = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        nodes = {
+            name: Node(*(int(offer.get(key, 0)) for key in ("CPU", "GPU", "memory")))
+            for name, offer in offers.items()
+        }
+        task = ray.remote(num_cpus=0)(find_cards)
+        on_node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+        asked = {
+            name: task.options(scheduling_strategy=on_node(name, soft=False)).remote()
+            for name, node in nodes.items()
+            if node.gpus and use_gpus
+        }
+        # Their free memory says nothing, since Ray's other jobs come and go.
+        for name, cards in asked.items():
+            try:
+                nodes[name] = with_capability(nodes[name], ray.get(cards))
+            except ray.exceptions.RayError as error:
+                raise InputError(f"node {name[:8]}: {getattr(error, 'cause', error)}") from None
+        yield [*nodes.values()]

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import ray
 from ray import tune
+from ray.tune.execution import class_cache
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -20,6 +21,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from reca_search.cluster import overrides
 from reca_search.cluster.crashes import JobLog, cause_of_death, last_printed
 from reca_search.cluster.resources import ResourcePlan
+from reca_search.cluster.seats import Seats
 from reca_search.cluster.stalls import Stalls
 from reca_search.cluster.transfer import Supplies
 from reca_search.cluster.worker import Order, Placement, Worker
@@ -79,17 +81,22 @@ def _leaving_on_error() -> Iterator[None]:
 
 
 class _Searcher(tune.search.Searcher):
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, seats: Seats, cpus: int) -> None:
         super().__init__()
-        self._scheduler = scheduler
+        self._scheduler, self._seats, self._cpus = scheduler, seats, cpus
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        plan = self._scheduler.plan
+        if (share := self._seats.share(plan)) is None:
+            return None
         with _leaving_on_error():
             job = self._scheduler.start()
             if job is None and self._scheduler.done:
                 raise _Leave from None
-        every = self._scheduler.checkpoint_seconds
-        return {"order": Order(job, self._scheduler.plan, every)} if job else None
+        if job is None:
+            return None
+        self._seats.give(trial_id, share)
+        return {"order": Order(job, plan, self._cpus, share, self._scheduler.checkpoint_seconds)}
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
         """`_TrialScheduler` has already told the scheduler."""
@@ -114,9 +121,9 @@ def _read_log(placement: Placement | None) -> tuple[str, bool]:
 
 
 class _TrialScheduler(FIFOScheduler):
-    def __init__(self, scheduler: Scheduler, stalls: Stalls) -> None:
+    def __init__(self, scheduler: Scheduler, stalls: Stalls, seats: Seats) -> None:
         super().__init__()
-        self._scheduler, self._stalls = scheduler, stalls
+        self._scheduler, self._stalls, self._seats = scheduler, stalls, seats
         self._placements: dict[Trial, Placement] = {}
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
@@ -130,17 +137,20 @@ class _TrialScheduler(FIFOScheduler):
         if placement := result.get("placement"):
             self._placements[trial] = placement
             self._stalls.begin(trial.trial_id, job.name, placement.place)
+            self._seats.placed(trial.trial_id)
             return self.CONTINUE
         self._stalls.epoch_ended(trial.trial_id)
         with _leaving_on_error():
             if self._scheduler.goes_on(job, result["envelope"].take()):
                 return self.CONTINUE
         self._stalls.end(trial.trial_id)
+        self._seats.leave(trial.trial_id)
         return self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         job = trial.config["order"].job
         self._stalls.end(trial.trial_id)
+        self._seats.leave(trial.trial_id)
         with _leaving_on_error():
             # `trial.get_error` looks in the storage folder, to which nothing has been copied.
             ray_error = Path(trial.error_file).read_text(errors="replace")
@@ -161,28 +171,30 @@ class _Reminders(tune.Callback):
             if line := self._stalls.without_epoch():
                 self._scheduler.note(line)
             if line := self._stalls.without_worker():
-                plan, free = self._scheduler.plan, ray.available_resources()
+                order, free = trials[-1].config["order"], ray.available_resources()
                 self._scheduler.note(
-                    f"{line} with {plan.threads} CPU and {plan.gpu_share:g} GPU; "
+                    f"{line} with {order.cpus} CPU and {order.gpu_share:.2g} GPU; "
                     f"Ray has {free.get('CPU', 0):g} CPU and {free.get('GPU', 0):g} GPU free"
                 )
 
 
-def work_through(scheduler: Scheduler, supplies: Supplies) -> None:
-    """Run every job of the scheduler on the Ray that this process has joined."""
+def work_through(scheduler: Scheduler, supplies: Supplies, attached: bool = False) -> None:
+    """Run every job of the scheduler, on our own Ray or on an `attached` cluster."""
     settings = _TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(scheduler.plan.parallel)}
-    stalls = Stalls()
+    stalls, seats = Stalls(), Seats()
     with (
         tempfile.TemporaryDirectory(prefix="reca-tune-", ignore_cleanup_errors=True) as scratch,
         overrides.environment(settings),
+        # With variables of its own, an actor could not take over a worker that is warm already.
+        overrides.attributes(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=()),
     ):
         try:
             tune.run(
                 tune.with_parameters(Worker, supplies=supplies),
                 name="study",
                 storage_path=scratch,
-                search_alg=_Searcher(scheduler),
-                scheduler=_TrialScheduler(scheduler, stalls),
+                search_alg=_Searcher(scheduler, seats, scheduler.plan.threads if attached else 1),
+                scheduler=_TrialScheduler(scheduler, stalls, seats),
                 callbacks=[_Reminders(scheduler, stalls)],
                 num_samples=-1,
                 reuse_actors=True,

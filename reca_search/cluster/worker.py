@@ -1,11 +1,13 @@
 """Trains jobs in a Ray actor, one epoch for each call from Tune."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
+from filelock import FileLock
 from ray import tune
 
 from reca_search.cluster.crashes import JobLog, trace_crashes
@@ -14,6 +16,8 @@ from reca_search.cluster.transfer import Supplies
 from reca_search.training.execution import Execution
 from reca_search.training.jobs import Job, Report
 
+_POLL_SECONDS = 0.002  # less than an epoch's report takes to be answered, so that turns alternate
+
 
 @dataclass(frozen=True)
 class Order:
@@ -21,6 +25,8 @@ class Order:
 
     job: Job
     plan: ResourcePlan
+    cpus: int  # as Ray counts them
+    gpu_share: float
     checkpoint_seconds: float
 
 
@@ -44,12 +50,15 @@ class Envelope:
 
 
 class Worker(tune.Trainable):
-    """Reports a job's error instead of raising it, so that the warm actor lives on."""
+    """Reports a job's error instead of raising it, so that the warm actor lives on.
+
+    A `GpuFault` is raised: Tune then ends the actor, and the job goes on in a new one.
+    """
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        plan = config["order"].plan
-        return tune.PlacementGroupFactory([{"CPU": plan.threads, "GPU": plan.gpu_share}])
+        order: Order = config["order"]
+        return tune.PlacementGroupFactory([{"CPU": order.cpus, "GPU": order.gpu_share}])
 
     def setup(self, config: dict[str, Any], supplies: Supplies) -> None:  # type: ignore[override]
         self._supplies = supplies
@@ -57,6 +66,8 @@ class Worker(tune.Trainable):
         cards = [f"GPU {card}" for card in context.get_accelerator_ids()["GPU"]]
         self._node_id = context.get_node_id()
         self._place = ", ".join([f"node {self._node_id[:8]}", *cards])
+        # Every trial's folder on a node has the same parent.
+        self._card_lock = FileLock(Path(self.logdir).with_name(f"{'-'.join(cards)}.lock"))
         trace_crashes()
         self.reset_config(config)
 
@@ -69,6 +80,9 @@ class Worker(tune.Trainable):
             order.plan.threads,
             order.checkpoint_seconds,
             self._place,
+            partial(self._card_lock.acquire, poll_interval=_POLL_SECONDS)
+            if order.plan.take_turns
+            else nullcontext,
         )
         return True
 

@@ -1,9 +1,11 @@
 """Carries out a job an epoch at a time, and turns whatever happens into a report."""
 
+import gc
 import time
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,10 +21,18 @@ if TYPE_CHECKING:
     from reca_search.training.trainer import Trainer
 
 _PACKAGE = str(Path(__file__).parents[1])
+_LONG_SECONDS = 10
+
+
+class GpuFault(RuntimeError):
+    """CUDA has failed, and this process can train nothing more."""
 
 
 class Execution:
-    """One job in one worker. `fetch` gives its task and its checkpoint on this node."""
+    """One job in one worker. `fetch` gives its task and its checkpoint on this node.
+
+    Each epoch trains within a `turn`, which jobs that share a card take one at a time.
+    """
 
     def __init__(
         self,
@@ -32,15 +42,16 @@ class Execution:
         threads: int,
         checkpoint_seconds: float,
         worker: str,
+        turn: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
-        self._job, self._fetch, self._worker = job, fetch, worker
+        self._job, self._fetch, self._worker, self._turn = job, fetch, worker, turn
         self._device, self._threads, self._checkpoint_seconds = device, threads, checkpoint_seconds
         self._trainer: Trainer | None = None
         self._saved = time.monotonic()
 
     def advance(self) -> Report:
-        """Train the next epoch. An error is reported, not raised, so that the worker lives on."""
-        import torch
+        """Train the next epoch. Any error but a GpuFault is reported, so the worker lives on."""
+        from reca_search.training.cuda.errors import is_gpu_fault, is_out_of_memory
 
         try:
             with warnings.catch_warnings(record=True) as caught:
@@ -51,9 +62,10 @@ class Execution:
         except Diverged as error:
             report = self._report("diverged", message=f"diverged: {error}")
         except (Exception, SystemExit) as error:
-            crowded = isinstance(error, torch.OutOfMemoryError)
+            if is_gpu_fault(error):
+                raise GpuFault(str(error).strip().partition("\n")[0]) from error
             report = self._report(
-                "out of memory" if crowded else "error",
+                "out of memory" if is_out_of_memory(error) else "error",
                 message=" ".join(describe_error(error).split())[:400],
                 traceback=traceback.format_exc(),
             )
@@ -62,8 +74,10 @@ class Execution:
         return report
 
     def _report(self, outcome: Any, **more: Any) -> Report:
-        history, cost = (self._trainer.history, self._trainer.cost) if self._trainer else ([], None)
-        return Report(outcome, History.of(history), cost, self._worker, **more)
+        if not (trainer := self._trainer):
+            return Report(outcome, worker=self._worker, **more)
+        history, step = History.of(trainer.history), trainer.chosen_step.kind
+        return Report(outcome, history, trainer.cost, self._worker, step=step, **more)
 
     def _begin(self) -> tuple["Trainer", tuple[str, ...]]:
         import torch
@@ -71,6 +85,12 @@ class Execution:
         from reca_search.training.trainer import Trainer
 
         torch.set_num_threads(self._threads)
+        if self._device == "cuda":
+            from torch._inductor import config
+
+            config.compile_threads = self._threads  # else up to 32 processes for each worker
+            gc.collect()  # the last job's graphs
+            torch.cuda.empty_cache()
         job, (task, checkpoint) = self._job, self._fetch()
         try:
             return Trainer(job.config, task, self._device, checkpoint), ()
@@ -83,7 +103,13 @@ class Execution:
     def _train_an_epoch(self) -> Report:
         trainer, notes = (self._trainer, ()) if self._trainer else self._begin()
         self._trainer, job = trainer, self._job
-        epoch = trainer.run_epoch()
+        start = time.monotonic()
+        trainer.prepare()
+        seconds = time.monotonic() - start
+        if seconds > _LONG_SECONDS and trainer.chosen_step.kind == "compiled graph":
+            notes = (*notes, f"{job.name}: compiling its step took {seconds:.0f} s")
+        with self._turn():
+            epoch = trainer.run_epoch()
         if epoch.score and epoch.number == job.config.recipe.epochs:
             report = self._report("finished", notes=notes)
             worth_keeping = trainer.task.summary.metric.rank(epoch.score) >= job.keep_from

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from reca_search.tasks.metric import Rank
-from reca_search.training.records import Cost, History, RunConfig
+from reca_search.training.records import Cost, History, RunConfig, StepKind
 
 KEEP_ALWAYS: Rank = (-math.inf, -math.inf)
 KEEP_NEVER: Rank = (math.inf, math.inf)
@@ -37,6 +37,7 @@ class Report:
     weights: bytes | None = field(default=None, repr=False)
     learned: bytes | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()  # for the user to read
+    step: StepKind | None = None
 
     @property
     def failed(self) -> bool:

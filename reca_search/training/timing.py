@@ -15,6 +15,14 @@ _SCORING_COST = 1 / 3  # of an example, next to training on it: there is no back
 
 
 @preserved_process_state()
+def seconds_to_prepare(config: RunConfig, task: Task, device: str) -> float:
+    """The time before a run's first epoch. On a GPU it compiles what this process has not yet."""
+    start = time.perf_counter()
+    Trainer(config, task, device).prepare()
+    return time.perf_counter() - start
+
+
+@preserved_process_state()
 def seconds_per_epoch(config: RunConfig, task: Task, device: str) -> float:
     """The time of one `Trainer.run_epoch` once warm, with torch's present thread count."""
     trainer, size = Trainer(config, task, device), config.recipe.batch_size

@@ -1,11 +1,14 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from reca_search import InputError, limits
+from reca_search.cluster.cards import Card
 from reca_search.cluster.resources import GIB, Node, ResourcePlan, plan, this_machine
+from reca_search.cluster.seats import Seats
 from reca_search.config.study import Resources
 
 LAPTOP = Node(cores=8, gpus=0, memory=16 * GIB)
@@ -27,9 +30,6 @@ def asking(device="auto", parallel=None, threads=None):
         (asking(), [LAPTOP], 6, 64, ResourcePlan("cpu", 2, 4)),
         (asking(parallel=3), [LAPTOP], 1, 64, ResourcePlan("cpu", 3, 2)),
         (asking(parallel=3), [LAPTOP, LAPTOP], 1, 64, ResourcePlan("cpu", 3, 4)),
-        (asking(), [SERVER], 1, 64, ResourcePlan("cuda", 8, 1, per_card=4)),
-        (asking(), [SERVER, LAPTOP], 9, 64, ResourcePlan("cuda", 4, 1, per_card=2)),
-        (asking(parallel=2), [SERVER], 1, 64, ResourcePlan("cuda", 2, 1, per_card=1)),
         (asking("cpu"), [SERVER], 1, 64, ResourcePlan("cpu", 32, 1)),
     ],
 )
@@ -37,10 +37,55 @@ def test_trials_fill_the_cores_and_cards_that_memory_allows(resources, nodes, gi
     assert plan(resources, nodes, gib * GIB, runs) == expected
 
 
-@pytest.mark.parametrize("per_card", range(1, 33))
-def test_exactly_the_stated_number_of_shares_fits_a_card(per_card):
-    share = ResourcePlan("cuda", per_card, 1, per_card).gpu_share
-    assert per_card * round(share * 10_000) <= 10_000 < (per_card + 1) * round(share * 10_000)
+@pytest.mark.parametrize(
+    ("resources", "server", "gib", "runs", "compiles", "expected"),
+    [
+        # Expected: trials, the threads of each, the most on a card, cards, and taking turns.
+        (asking(), {}, 1, 64, False, (2, 8, 1, 2, False)),
+        (asking(), {}, 1, 64, True, (4, 8, 2, 2, True)),
+        (asking(), {}, 1, 2, True, (2, 8, 1, 2, False)),
+        (asking(), {"cores": 12, "gpus": 8}, 1, 64, True, (12, 1, 2, 8, True)),
+        (asking(), {"gpu_memory": 3 * GIB}, 1, 64, True, (2, 8, 1, 2, False)),
+        (asking(), {"memory": 12 * GIB, "gpus": 4}, 1, 64, True, (3, 1, 1, 3, False)),
+        (asking(), {"memory": 20 * GIB}, 1, 64, True, (4, 2, 2, 2, True)),
+        (asking(parallel=8), {}, 1, 64, False, (8, 4, 4, 2, False)),
+    ],
+)
+def test_cards_are_shared_only_to_hide_compiling_and_as_memory_allows(
+    resources, server, gib, runs, compiles, expected
+):
+    found = plan(resources, [replace(SERVER, **server), LAPTOP], gib * GIB, runs, compiles)
+    assert (
+        found.parallel,
+        found.threads,
+        found.per_card,
+        found.cards,
+        found.take_turns,
+    ) == expected
+
+
+def test_a_card_that_others_have_filled_is_named_before_any_trial(monkeypatch):
+    cards = [Card((9, 0), 70 * GIB), Card((7, 5), GIB)]
+    monkeypatch.setattr("reca_search.cluster.resources.find_cards", lambda: cards)
+    machine = this_machine(asking())
+    assert plan(asking(), [machine], 0, 64).capability == (7, 5)
+    with pytest.raises(InputError, match=r"1\.0 free .* CUDA_VISIBLE_DEVICES"):
+        plan(asking(), [machine], GIB, 64)
+
+
+@pytest.mark.parametrize("per_card", range(2, 17))
+def test_a_card_gets_a_second_trial_only_once_each_has_a_first(per_card):
+    planned, seats = ResourcePlan("cuda", 3 * per_card, 1, per_card), Seats()
+    for trial in "abc":
+        seats.give(trial, first := seats.share(planned))
+    assert seats.share(planned) is None
+    for trial in "abc":
+        seats.placed(trial)
+    later = seats.share(planned)
+    assert 2 * first > 1 >= round(first + (per_card - 1) * later, 4)
+    assert first + per_card * later > 1
+    seats.leave("b")
+    assert seats.share(planned) == first
 
 
 @pytest.mark.parametrize(

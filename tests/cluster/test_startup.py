@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -38,3 +39,18 @@ def test_a_temporary_folder_that_cannot_be_made_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path / "file/ray"))
     with pytest.raises(InputError, match=r"file/ray.*RAY_TMPDIR"), startup.local(Node(1, 0, GIB)):
         pass
+
+
+def test_ray_takes_the_amd_cards_that_slurm_names(monkeypatch):
+    def cards_that_ray_sees(**_):
+        from ray._private.accelerators import AMDGPUAcceleratorManager
+
+        raise LookupError(*AMDGPUAcceleratorManager.get_current_process_visible_accelerator_ids())
+
+    with startup.contained() as ray:
+        monkeypatch.setattr(ray, "init", cards_that_ray_sees)
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "4,6")
+    with pytest.raises(LookupError) as seen, startup.local(Node(1, 2, GIB)):
+        pass
+    assert seen.value.args == ("0", "1")
+    assert "HIP_VISIBLE_DEVICES" not in os.environ

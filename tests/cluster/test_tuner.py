@@ -34,7 +34,7 @@ class Scheduler:
 
     def __init__(self, *jobs, plan=PLAN, note=lambda text: None):
         self.waiting, self.plan, self.note = list(jobs), plan, note
-        self.busy, self.outcomes, self.deaths = False, {}, {}
+        self.busy, self.messages, self.deaths = False, {}, {}
 
     @property
     def done(self):
@@ -47,20 +47,20 @@ class Scheduler:
         return self.waiting.pop(0)
 
     def goes_on(self, job, report):
-        self.busy, self.outcomes[job.name] = False, report.outcome
+        self.busy, self.messages[job.name] = False, report.message.split(" (")[0]
         return False
 
     def lost(self, job, reason, output):
         self.busy, self.deaths[job.name] = False, (reason, output)
 
 
-def work_through(scheduler):
+def work_through(scheduler, attached=False):
     import ray
     from ray.util.placement_group import PlacementGroup
 
     from reca_search.cluster import tuner
 
-    tuner.work_through(scheduler, Supplies())
+    tuner.work_through(scheduler, Supplies(), attached)
     # A study's workers go when it leaves Ray, which these tests do not.
     for group in ray.util.placement_group_table():
         ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(group)))
@@ -87,11 +87,14 @@ def scratch(tmp_path_factory):
     assert (list(folder.iterdir()), link.is_symlink()) == ([], False)
 
 
-def test_ray_has_the_plans_cores_a_worker_for_each_trial_and_its_files_under_tmpdir(scratch):
+def test_ray_has_one_ready_worker_for_each_trial_and_its_files_under_tmpdir(scratch):
     import ray
 
-    assert work_through(Scheduler(Job("one", ""))).outcomes == {"one": "error"}
-    assert ray.cluster_resources()["CPU"] == 6
+    warm = Job("one", "import gc\nif not gc.get_freeze_count(): raise SystemExit('cold')")
+    assert work_through(Scheduler(warm)).messages == {
+        "one": "ValueError: there is nothing to train"
+    }
+    assert ray.cluster_resources()["CPU"] == 1
     assert len(list(scratch.glob("reca-*/session_2*/logs/python-core-worker-*"))) == 1
 
 
@@ -117,6 +120,15 @@ def test_a_crash_is_told_with_its_cause_and_the_output_of_that_job_alone(scratch
     assert "all is well" not in output
 
 
+def test_a_worker_whose_gpu_failed_gets_no_more_jobs(scratch):
+    fault = "import torch\nraise torch.AcceleratorError('CUDA error: misaligned address\\nSearch')"
+    pid = "import os\nraise ValueError(os.getpid())"
+    scheduler = work_through(Scheduler(Job("before", pid), Job("bad", fault), Job("after", pid)))
+    reason, _ = scheduler.deaths["bad"]
+    assert reason == "its worker died (the GPU failed: CUDA error: misaligned address)"
+    assert scheduler.messages["before"] != scheduler.messages["after"]
+
+
 def test_a_job_that_hangs_is_named(scratch, tmp_path, monkeypatch):
     monkeypatch.setattr(stalls, "PATIENCE_SECONDS", 0.5)
     told = tmp_path / "told"
@@ -138,4 +150,4 @@ def test_a_job_that_cannot_be_placed_is_named_with_what_it_needs(scratch, monkey
 
     scheduler = Scheduler(Job("trial 7", ""), plan=replace(PLAN, threads=7), note=note)
     with pytest.raises(TimeoutError, match=r"trial 7: waited .* for a worker with 7 CPU .* free"):
-        work_through(scheduler)
+        work_through(scheduler, attached=True)

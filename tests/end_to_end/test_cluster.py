@@ -19,7 +19,7 @@ from tests.end_to_end.commands import PATIENCE, PRIVATE_MOUNTS, ROOT, TINY, need
 STUDY = """
 data: {dataset: digits, per_class: 60}
 model: my_model.py:build
-training: {epochs: 24, batch_size: 32}
+training: {epochs: 24, batch_size: 32, precision: float32}
 space: {reca: {beta: {low: 0, high: 2}}}
 search: {trials: 4, grace_epochs: 99}
 """
@@ -56,11 +56,12 @@ def test_a_study_finishes_although_a_node_is_removed_mid_trial(tmp_path):
 
 
 @needs_mounts
-def test_trials_are_placed_on_each_card_as_stated(tmp_path):
-    _, printed = on_a_cluster("cards", "finals: {seeds: 0}", tmp_path)
+def test_trials_spread_over_all_cards_before_they_share_one(tmp_path):
+    tail = "finals: {seeds: 0}\nresources: {parallel: 4}"
+    _, printed = on_a_cluster("cards", tail, tmp_path)
     assert "4 trials at once on cuda, 2 per GPU" in printed
     cards = Counter(trial.worker.split(", ")[1] for trial in trials_in(tmp_path / "driver/out"))
-    assert cards == {"GPU 0": 2, "GPU 1": 2}
+    assert sorted(cards.values()) == [1, 1, 2]
 
 
 def test_an_address_with_no_cluster_is_refused(tmp_path):

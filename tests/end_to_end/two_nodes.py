@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -21,9 +22,9 @@ scenario = sys.argv[1]
 out = Path("out")
 
 
-def on_the_cpu(order, job, plan, every):
+def on_the_cpu(order, job, plan, *more):
     """The cards are pretend: Ray places by them, and the trial then trains on its core."""
-    return order(job, type(plan)("cpu", plan.parallel, plan.threads, plan.per_card), every)
+    return order(job, replace(plan, device="cpu", take_turns=True), *more)
 
 
 def add_apart(nodes, name, **options):
@@ -58,7 +59,7 @@ with startup.contained():
     quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
     small = {"object_store_memory": 100 * 2**20, "include_dashboard": False}
     nodes.add_node(num_cpus=0, _system_config=quick, **small)
-    size = {"num_cpus": 1} if scenario == "removal" else {"num_cpus": 4, "num_gpus": 2}
+    size = {"num_cpus": 1} if scenario == "removal" else {"num_cpus": 4, "num_gpus": 3}
     names = ["first", "second"] if scenario == "removal" else ["first"]
     threads = [ThreadPoolExecutor(1) for _ in names]  # kept, as a node ends with its thread
     added = [

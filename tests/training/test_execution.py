@@ -1,11 +1,15 @@
 """What a worker reports when a user's code misbehaves, or leaves something behind."""
 
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import torch
+from torch._inductor.exc import InductorError
 
-from reca_search.training.execution import Execution
+from reca_search.training.execution import Execution, GpuFault
 from reca_search.training.jobs import KEEP_ALWAYS, Job
+from reca_search.training.trainer import Trainer
 
 CODE = """
 import sys, torch
@@ -42,9 +46,9 @@ def file(tmp_path):
     return tmp_path / "mine.py"
 
 
-def carry_out(config, task):
+def carry_out(config, task, **more):
     job = Job("job", config, Path(), KEEP_ALWAYS)
-    execution = Execution(job, lambda: (task, None), "cpu", 1, 60, "here")
+    execution = Execution(job, lambda: (task, None), "cpu", 1, 60, "here", **more)
     while (report := execution.advance()).outcome == "running":
         pass
     return report
@@ -70,3 +74,51 @@ def test_no_run_sees_the_weights_or_the_settings_that_another_left(trial, digits
     carry_out(trial(f"{file}:Messy", f"{file}:shared", epochs=1), digits)
     again = carry_out(config, digits)
     assert (again.outcome, again.weights) == ("finished", first.weights)
+
+
+def failing_with(error, trial):
+    def fetch():
+        raise error
+
+    return Execution(Job("job", trial(), Path(), KEEP_ALWAYS), fetch, "cpu", 1, 60, "here")
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("Tried to allocate 2.00 GiB"),
+        torch.AcceleratorError("CUDA error: out of memory"),
+        torch.AcceleratorError("CUDA error: CUDA-capable device(s) is/are busy or unavailable"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+        InductorError(torch.OutOfMemoryError("Tried to allocate 2.00 GiB"), None),
+    ],
+)
+def test_a_card_without_room_is_known_in_all_its_forms(trial, error):
+    assert failing_with(error, trial).advance().outcome == "out of memory"
+
+
+def test_an_error_after_which_cuda_no_longer_answers_ends_the_worker(trial, monkeypatch):
+    def broken():
+        raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
+
+    execution = failing_with(RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"), trial)
+    assert execution.advance().outcome == "error"
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "synchronize", broken)
+    with pytest.raises(GpuFault, match="EXECUTION_FAILED"):
+        execution.advance()
+
+
+def test_epochs_take_a_turn_on_the_card_and_compiling_does_not(trial, digits, monkeypatch):
+    events = []
+
+    @contextmanager
+    def turn():
+        events.append("begins")
+        yield
+        events.append("ends")
+
+    monkeypatch.setattr(Trainer, "prepare", lambda _: events.append("prepares"))
+    report = carry_out(trial(epochs=2), digits, turn=turn)
+    assert (events[:2], events.count("ends"), report.step) == (["prepares", "begins"], 2, "eager")
