@@ -1,7 +1,7 @@
 """Runs all that needs a GPU, unattended and most important first: `python -m benchmarks.gpu`.
 
 Each step has a time limit, and a failing one does not stop the rest. Its output goes to a file in
---out as it comes, and its outcome to summary.md there. CIFAR-100 and CIFAR-10 must be under
+--out as it comes, and its outcome to summary.md there. CIFAR-100 must be under
 $RECA_SEARCH_DATA. `--device cpu` rehearses every step at a tiny size, which measures nothing.
 """
 
@@ -24,6 +24,7 @@ import psutil
 ROOT = Path(__file__).parents[1]
 STUDY = ROOT / "studies" / "cifar100_resnet32.yaml"
 TINY = ["data.dataset=digits", "data.per_class=20", "model=small_cnn"]
+_TINY_PEER = ["model=resnet20", "data.image_size=8", "finals.tune=false"]
 
 
 class Skipped(Exception):
@@ -144,8 +145,13 @@ def steps(runner: Runner) -> None:
 
 
 def whole_study(runner: Runner) -> None:
-    """A whole study beside the peer's."""
-    runner.run("benchmarks.studies", "whole")
+    """A whole study beside the peer's, small enough for the peer to end in time."""
+    small = ["data.dataset=cifar100", "space.rrelu=null", "baselines=[relu]"]
+    small += runner.sized(
+        ["data.per_class=50", "search.trials=8", "finals.seeds=2"],
+        ["data.per_class=3", "search.trials=2", "finals.seeds=1", "training.epochs=1", *_TINY_PEER],
+    )
+    runner.run("benchmarks.studies", "whole", *_sets(small))
 
 
 STEPS: dict[str, Callable[[Runner], None]] = {
