@@ -69,7 +69,6 @@ def _session(ray: Any, **options: Any) -> Iterator[None]:
         raise InputError("Ray is already running in this process; call ray.shutdown() first")
     logger, private = logging.getLogger("ray"), ray._private
     with (
-        warnings.catch_warnings(action="ignore"),
         # Ray prints its own account of a worker's death, whatever `log_to_driver` says.
         overrides.attributes(private.worker, _worker_logs_enabled=False),
         # Ray would put two handlers for SIGTERM before the program's own: one exits, one aborts.
@@ -81,7 +80,9 @@ def _session(ray: Any, **options: Any) -> Iterator[None]:
         stack.callback(logger.setLevel, logger.level)
         # A half-connected Ray aborts the process.
         stack.callback(uninterrupted()(ray.shutdown))
-        uninterrupted()(ray.init)(logging_level=logging.CRITICAL, log_to_driver=False, **options)
+        with warnings.catch_warnings(action="ignore"):
+            quiet = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+            uninterrupted()(ray.init)(**quiet, **options)
         yield
 
 
@@ -187,7 +188,9 @@ def attached(address: str, use_gpus: bool = True) -> Iterator[list[Node]]:
     ):
         offers = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
         nodes = {
-            name: Node(*(int(offer.get(key, 0)) for key in ("CPU", "GPU", "memory")))
+            name: Node(
+                int(offer.get("CPU", 0)), int(offer.get("GPU", 0)), int(offer.get("memory", 0))
+            )
             for name, offer in offers.items()
         }
         task = ray.remote(num_cpus=0)(find_cards)

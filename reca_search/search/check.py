@@ -1,5 +1,6 @@
 """What `check` prints: what a study will really do, and how long that should take."""
 
+import math
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -7,14 +8,14 @@ from pathlib import Path
 import torch
 
 from reca_search.cluster import resources
-from reca_search.config.domains import describe_domain, is_fixed
+from reca_search.config.domains import Range, describe_domain, is_fixed
 from reca_search.config.space import allot, contenders, default_value
 from reca_search.config.study import Study
 from reca_search.search import forecast, preflight
 from reca_search.settings import counted
 from reca_search.tasks.registry import TASKS
 from reca_search.tasks.task import Task
-from reca_search.training.timing import seconds_per_epoch
+from reca_search.training.timing import seconds_per_epoch, seconds_to_prepare
 
 # Starting Ray and a worker, and writing the report, on the machine in docs/performance.md.
 OVERHEAD_SECONDS = 20
@@ -52,15 +53,29 @@ def _describe_stages(study: Study) -> Iterator[str]:
     yield from map(str, later)
 
 
-def _describe_time(study: Study, task: Task, plan: resources.ResourcePlan) -> str:
+def _seconds_compiling(study: Study, task: Task) -> float:
+    """Each worker compiles once for every choice among listed settings, but not for a range."""
+    shares, seconds = allot(study), 0.0
+    for each in contenders(study):
+        listed = [len(d) for d in each.entry.domains.values() if not isinstance(d, Range)]
+        kinds = min(shares[each.label], len(study.model) * math.prod(listed))
+        seconds += kinds * seconds_to_prepare(each.draw(), task, "cuda")
+    return seconds
+
+
+def _describe_time(study: Study, task: Task, plan: resources.ResourcePlan, compiling: float) -> str:
     """The study's time, at the pace of each contender's first configuration."""
     pace = {c.label: seconds_per_epoch(c.draw(), task, plan.device) for c in contenders(study)}
-    at_once = plan.parallel / (plan.per_card or 1)  # trials that share a card share its speed
+    at_once = (
+        plan.cards if plan.per_card else plan.parallel
+    )  # trials that share a card share its speed
     seconds = {
         stage.name.lower(): sum(pace[name] * n for name, n in stage.epochs.items()) / at_once
         for stage in forecast.stages(study)
         if stage.total
     }
+    if compiling:
+        seconds["compiling"] = compiling
     whole = OVERHEAD_SECONDS + max(
         sum(seconds.values()), study.training.epochs * max(pace.values())
     )
@@ -78,12 +93,12 @@ def _describe_time(study: Study, task: Task, plan: resources.ResourcePlan) -> st
 def describe(study: Study, say: Callable[[str], None]) -> None:
     """Say what `run` would do, and raise what it would raise before its first trial."""
     preflight.require_a_trial_each(study)
-    here = resources.this_machine(study.resources)
     with preflight.nodes_for(study) as nodes, tempfile.TemporaryDirectory() as scratch:
         task = TASKS[study.task].load().prepare(study.data, say, Path(scratch))
         preflight.require_a_possible_margin(study, task.summary.metric)
         trial_bytes = preflight.most_bytes(study, task)
-        plan = preflight.plan_resources(study, nodes, trial_bytes)
+        plan = preflight.plan_resources(study, nodes, trial_bytes, task)
+        here = resources.this_machine(study.resources) if study.resources.address else nodes[0]
         lines = [*task.description, *_describe_models(study, task), *_describe_stages(study)]
         say("\n".join([f"{study.name} is valid.", *lines]))
         say(f"Resources: {plan}; up to {trial_bytes / resources.GIB:.2g} GiB a trial")
@@ -91,4 +106,8 @@ def describe(study: Study, say: Callable[[str], None]) -> None:
             say("Time: unknown, as this machine has none of the cluster's GPUs to measure")
         else:
             torch.set_num_threads(min(plan.threads, here.cores))
-            say(_describe_time(study, task, plan))
+            compiling = 0.0
+            if plan.device == "cuda" and preflight.compiles(study, task):
+                say("Compiling each family's step to time it, which may take minutes")
+                compiling = _seconds_compiling(study, task)
+            say(_describe_time(study, task, plan, compiling))

@@ -1,9 +1,10 @@
 """Runs a whole study: the checks, the search, tuning, the finals and the report."""
 
 import platform
+import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,7 @@ from reca_search.store.optuna_view import OptunaView, open_database
 from reca_search.store.records import Environment, Manifest
 from reca_search.tasks.registry import TASKS
 from reca_search.tasks.task import TaskSummary
+from reca_search.training.recipes import auto_precision
 
 if TYPE_CHECKING:
     from reca_search.analysis.results import Results
@@ -35,16 +37,23 @@ if TYPE_CHECKING:
 _RECORDED = ("reca-search", "torch", "numba", "numpy", "optuna", "ray")
 
 
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _RECORDED:
+        with suppress(PackageNotFoundError):  # as when we run from a folder, not installed
+            versions[name] = version(name)
+    return versions
+
+
 def _manifest(
     study: Study, data: TaskSummary, plan: ResourcePlan, source: Path | None, old: Manifest | None
 ) -> Manifest:
     """The study's manifest. What an `old` one resolved, such as an `auto` precision, holds."""
-    from reca_search.training.step import resolve_precision
-
-    versions = {"python": platform.python_version()} | {name: version(name) for name in _RECORDED}
-    here = Environment(plan.device, plan.parallel, plan.threads, versions)
+    here = Environment(plan.device, plan.parallel, plan.threads, _versions())
     earlier = old.environments if old else ()
-    precision = study.training.precision
+    if (precision := study.training.precision) == "auto":
+        capability = plan.capability if plan.device == "cuda" else None
+        precision = old.precision if old else auto_precision(capability)
     own_model = any(not isinstance(model.key, str) for model in study.model)
     return Manifest(
         format=FORMAT,
@@ -53,9 +62,7 @@ def _manifest(
         data=data,
         recipe=study.training.recipe,
         epochs=study.training.epochs,
-        precision=resolve_precision(
-            old.precision if old and precision == "auto" else precision, plan.device
-        ),
+        precision=precision,
         rungs=study.rungs,
         trials=study.search.trials,
         seed=study.search.seed,
@@ -105,13 +112,17 @@ def _train(
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         nodes = stack.enter_context(preflight.nodes_for(study))
         old = _extended(folder, overwrite)
+        # A new study's workers load their libraries while its data and its model are checked.
+        ray = stack.enter_context(ExitStack())
+        if early := None if old else preflight.early_plan(study, nodes):
+            ray.enter_context(startup.local(nodes[0], early))
         task = (
             TASKS[study.task]
             .load()
             .prepare(study.data, progress.note, stored=old.data if old else None)
         )
         progress.note("\n".join(task.description))
-        plan = preflight.plan_resources(study, nodes, preflight.most_bytes(study, task))
+        plan = preflight.plan_resources(study, nodes, preflight.most_bytes(study, task), task)
         scheduler = stack.enter_context(
             open_scheduler(study, source, task.summary, plan, folder, overwrite, progress)
         )
@@ -122,14 +133,18 @@ def _train(
         resumed = f", resuming after {ended} trials" if search.trials else ""
         progress.note(f"{study.name}: {plan}, in {search.study.training.precision}{resumed}")
         progress.note("\n".join(map(str, forecast.stages(study))))
-        with progress.showing():
-            if not study.resources.address:
-                stack.enter_context(startup.local(nodes[0], plan))
+        if plan.device == "cuda" and preflight.compiles(study, task):
+            progress.note("Each worker compiles each new kind of network, which may take minutes.")
+        with progress.showing(), warnings.catch_warnings(action="ignore"):  # Ray's own
+            attached = bool(study.resources.address)
+            if not attached and plan != early:
+                ray.close()  # the model leaves room for fewer workers
+                ray.enter_context(startup.local(nodes[0], plan))
             # Imported only now, while Ray's own processes start.
             from reca_search.cluster.transfer import Supplies
             from reca_search.cluster.tuner import work_through
 
-            work_through(scheduler, Supplies.offer(task, study.code))
+            work_through(scheduler, Supplies.offer(task, study.code), attached)
         return scheduler
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from reca_search.cluster import resources, startup
+from reca_search.cluster.address_space import free_address_space
 from reca_search.cluster.resources import Node, ResourcePlan
 from reca_search.config.domains import Domain, Range, default_in
 from reca_search.config.space import allot, contenders
@@ -15,6 +16,7 @@ from reca_search.search import forecast
 from reca_search.settings import Scalar
 from reca_search.tasks.metric import Metric
 from reca_search.tasks.task import Task
+from reca_search.training.records import STEPS_WORTH_COMPILING
 
 _LARGEST = ("neuron", "full", "all")
 
@@ -45,12 +47,32 @@ def most_bytes(study: Study, task: Task) -> int:
     return most
 
 
-def plan_resources(study: Study, nodes: list[Node], trial_bytes: int) -> ResourcePlan:
+def compiles(study: Study, task: Task) -> bool:
+    """Whether on a GPU the runs are long enough to be compiled."""
+    batch_size = contenders(study)[0].draw().recipe.batch_size
+    steps = study.training.epochs * task.batches("train", "cpu").steps(batch_size)
+    return steps >= STEPS_WORTH_COMPILING
+
+
+def early_plan(study: Study, nodes: list[Node]) -> ResourcePlan | None:
+    """The plan if the model turns out small, provided that Ray may start before that is known."""
+    # Under `ulimit -v`, what is left for Ray is known only once torch is loaded.
+    if study.resources.address or nodes[0].gpus or free_address_space() is not None:
+        return None
+    plan = plan_resources(study, nodes, 0)
+    leaves_room_for_the_data = plan.parallel * resources.WORKER_BYTES <= nodes[0].memory / 4
+    return plan if leaves_room_for_the_data else None
+
+
+def plan_resources(
+    study: Study, nodes: list[Node], trial_bytes: int, task: Task | None = None
+) -> ResourcePlan:
     runs = max(study.finals.seeds.low, 2 * study.finals.tune) * sum(
         forecast.finalists(study).values()
     )
     runs = max(runs, sum(allot(study).values()))
-    return resources.plan(study.resources, nodes, trial_bytes, runs)
+    compiling = bool(task and any(node.gpus for node in nodes) and compiles(study, task))
+    return resources.plan(study.resources, nodes, trial_bytes, runs, compiling)
 
 
 @contextmanager
@@ -58,7 +80,7 @@ def nodes_for(study: Study) -> Iterator[list[Node]]:
     """The machines that the study would train on, if they have what it asks for."""
     wanted = study.resources
     with (
-        startup.attached(wanted.address)
+        startup.attached(wanted.address, use_gpus=wanted.device != "cpu")
         if wanted.address
         else nullcontext([resources.this_machine(wanted)])
     ) as nodes:

@@ -127,7 +127,7 @@ class Scheduler:
     def goes_on(self, job: Job, report: Report) -> bool:
         """Take in a report, and say whether the job's worker is to train another epoch."""
         active = self.running[job.folder]
-        active.report = Report(report.outcome, report.history, report.cost, report.worker)
+        active.report = replace(report, checkpoint=None, weights=None, learned=None, notes=())
         self.budget.observe(job.config.activation.family, report.history.seconds)
         for note in set(report.notes) - self._noted:
             self._noted.add(note)
@@ -143,7 +143,7 @@ class Scheduler:
             # Several trials of one crowded card may fail together; that halves its share only once.
             if active.plan == self.plan:
                 self.plan = self.plan.less_crowded()
-                self._listener.note(f"A GPU ran out of memory: now {self.plan}")
+                self._listener.note(f"A GPU had no room for another trial: now {self.plan}")
         else:
             self._end(active, report)
         return False
@@ -167,7 +167,7 @@ class Scheduler:
         history = max(report.history, run.history, key=len)
         cost, worker = report.cost or run.cost, report.worker or run.worker
         run = replace(run, history=history, cost=cost, worker=worker, device=self.plan.device)
-        return replace(run, study_seconds=self.budget.spent)
+        return replace(run, step=report.step or run.step, study_seconds=self.budget.spent)
 
     def _passes(self, job: Job, report: Report) -> bool:
         """Store a trial's new epoch, unless ASHA stops it there."""

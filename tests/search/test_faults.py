@@ -1,9 +1,14 @@
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import pytest
 
-from reca_search import StudyError, load
-from reca_search.cluster.resources import ResourcePlan
+from reca_search import StudyError, load, run
+from reca_search.cluster import resources, startup
+from reca_search.cluster.resources import GIB, Node, ResourcePlan
+from reca_search.config.reading import read_study
+from reca_search.search import check, preflight
+from reca_search.search.scheduler import Scheduler
 from tests.search.simulation import Killed, peak_at_beta_one
 
 
@@ -80,3 +85,53 @@ def test_an_unfinished_trial_that_left_the_space_is_closed(simulation):
     trials = simulation.run({"space.reca": None})
     assert [t.state for t in trials].count("RUNNING") == 0
     assert (trials[2].state, len(trials[2].curve)) == ("FAIL", 2)
+
+
+def test_a_study_on_old_cards_is_in_float16_and_each_run_records_its_step(simulation, monkeypatch):
+    goes_on = Scheduler.goes_on
+    monkeypatch.setattr(
+        Scheduler, "goes_on", lambda self, job, got: goes_on(self, job, replace(got, step="graph"))
+    )
+    trials = simulation.run(plan=ResourcePlan("cuda", 1, 1, 1, capability=(7, 5)))
+    assert {(t.config.recipe.precision, t.step) for t in trials} == {("float16", "graph")}
+
+
+SMALL = {
+    "data": {"dataset": "digits", "per_class": 20},
+    "model": "small_cnn",
+    "space": {"reca": {"granularity": ["layer", "channel"], "beta": {"low": 0, "high": 1}}},
+    "baselines": ["relu"],
+}
+
+
+@pytest.mark.parametrize(("epochs", "compiled"), [(4, False), (500, True)])
+def test_check_announces_compiling_and_counts_each_kind_of_network(monkeypatch, epochs, compiled):
+    monkeypatch.setattr(resources, "this_machine", lambda _: Node(2, 1, 64 * GIB, 16 * GIB))
+    monkeypatch.setattr(check, "seconds_per_epoch", lambda *_: 1.0)
+    monkeypatch.setattr(check, "seconds_to_prepare", lambda *_: 30.0)
+    monkeypatch.setattr(check.torch, "set_num_threads", lambda _: None)
+    lines = []
+    check.describe(read_study(SMALL, {"training.epochs": epochs}), lines.append)
+    for words in ("2 per GPU", "Compiling each family", "compiling 90 s"):
+        assert (words in "\n".join(lines)) == compiled
+
+
+def test_ray_starts_before_the_model_is_checked_and_again_if_fewer_trials_fit(
+    monkeypatch, tmp_path
+):
+    events = []
+
+    @contextmanager
+    def local(machine, plan):
+        events.append(plan.parallel)
+        if plan.parallel < 4:
+            raise Killed
+        yield
+        events.append("stopped")
+
+    monkeypatch.setattr(startup, "local", local)
+    monkeypatch.setattr(resources, "this_machine", lambda _: Node(4, 0, 16 * GIB))
+    monkeypatch.setattr(preflight, "most_bytes", lambda *_: events.append("checked") or 6 * GIB)
+    with pytest.raises(Killed):
+        run(SMALL, tmp_path / "out", quiet=True)
+    assert events == [4, "checked", "stopped", 2]
