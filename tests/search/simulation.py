@@ -48,6 +48,7 @@ class Simulation:
         self.file.write_text(STUDY)
         self.data = DATA
         self.notes, self.started, self.epochs = [], [], 0
+        self._scores = {}
 
     def note(self, text):
         self.notes.append(text)
@@ -98,7 +99,8 @@ class Simulation:
             return self.scheduler.lost(job, "its worker died")
         if isinstance(outcome, str):
             return self.scheduler.goes_on(job, Report(outcome, message=f"{outcome}!"))
-        values = [*(peak_at_beta_one(job.config, n) for n in range(1, number)), outcome]
+        values = [*(self._scores[job.folder, n] for n in range(1, number)), outcome]
+        self._scores[job.folder, number] = outcome
         scores = [v if isinstance(v, dict) else {"loss": 1.0, "top1": v} for v in values]
         history = History.of([Epoch(n, 1.0, 0.1, 1.0, each) for n, each in enumerate(scores, 1)])
         report = Report("running", history, Cost(3, 2, 1), "here")

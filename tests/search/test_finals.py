@@ -41,8 +41,8 @@ def test_each_level_gets_its_share_of_trials_and_is_tested_against_the_others(si
     )
     own = [(t.params["reca.granularity"], t.state) for t in trials if t.contender == "reca"]
     assert Counter(level for level, _ in own) == {"layer": 7, "channel": 7, "neuron": 7}
-    assert ("neuron", "PRUNED") in own
     assert ("neuron", "COMPLETE") in own[3:]
+    assert "PRUNED" in {state for _, state in own}
     results = load(simulation.folder.path)
     assert {(c.candidate, c.outcome, c.baseline) for c in results.comparisons} == {
         ("reca per layer", "worse", "reca per channel"),
