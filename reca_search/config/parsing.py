@@ -11,7 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from reca_search.errors import InputError
 from reca_search.keys import KeyPath
 from reca_search.settings import quoted, spelling
-from reca_search.user_code.sources import read_code, sources_of
+from reca_search.user_code.sources import name_in_study
 
 MAX_DEPTH = 16
 MAX_VALUES = 5_000
@@ -76,8 +76,7 @@ def plain_copy(value: Any) -> Any:
     if isinstance(value, list | tuple | range):
         return [plain_copy(item) for item in value]
     if callable(value):  # a class or function, in a study that is given from Python
-        code = read_code(value)
-        return f"{sources_of(code).root}/{code}"
+        return name_in_study(value)
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays
         return value.tolist()
     return str(value) if isinstance(value, Path) else value

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import inspect
+import pickle
 import sys
 from contextlib import AbstractContextManager, nullcontext
 
@@ -26,6 +27,8 @@ def as_reference(given: str | CodeReference | Target) -> str | CodeReference:
 def load(reference: CodeReference, afresh: bool = False) -> Target:
     """What `reference` names. `afresh` runs its modules again, so that they hold no old state."""
     found = live_objects.get(reference.digest)
+    if found is None and (pickled := sources_of(reference).pickled):
+        found = pickle.loads(pickled)
     if found is None:
         found = getattr(_module(reference, afresh), reference.name, None)
     if not callable(found):
@@ -37,7 +40,8 @@ def load(reference: CodeReference, afresh: bool = False) -> Target:
 
 def plain_names(reference: CodeReference) -> AbstractContextManager[None]:
     """Within the block, a pickle finds the user's modules under the names that they import."""
-    return nullcontext() if reference.digest in live_objects else _importer(reference).plain_names()
+    is_live = reference.digest in live_objects or sources_of(reference).pickled
+    return nullcontext() if is_live else _importer(reference).plain_names()
 
 
 def _importer(reference: CodeReference) -> SnapshotImporter:

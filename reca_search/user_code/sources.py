@@ -1,6 +1,7 @@
 """Snapshots of users' files. Code runs from these, so an edit during a study changes nothing."""
 
 import posixpath
+import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -25,17 +26,21 @@ class Sources:
     files: Mapping[str, bytes]
     root: Path | None = None
     elsewhere: Mapping[str, Path] = field(default_factory=dict)  # those found by `sys.path`
+    pickled: bytes | None = None  # of code that no file holds. It is sent, but never stored
 
 
 # By digest: the entry file with its snapshot, and the objects that were given in place of a name.
 _snapshots: dict[str, tuple[str, Sources]] = {}
 live_objects: dict[str, Target] = {}
+_by_live_name: dict[str, CodeReference] = {}
 
 
 def read_code(target: str | Target, base: Path = Path()) -> CodeReference:
     """Take a snapshot of `file.py:name`, relative to `base`, or of a live class or function."""
     if not isinstance(target, str):
         return _read_live(target)
+    if target in _by_live_name:
+        return _by_live_name[target]
     path, _, name = target.rpartition(":")
     file = (base / user_path(path)).resolve()
     if not file.is_file():
@@ -45,14 +50,25 @@ def read_code(target: str | Target, base: Path = Path()) -> CodeReference:
     return reference
 
 
+def name_in_study(target: Target) -> str:
+    """What stands for a live class or function in a study that is given from Python."""
+    reference = _read_live(target)
+    if reference.digest not in _snapshots:
+        from reca_search.user_code.live import freeze
+
+        name = re.sub(r"\W", "", reference.name)
+        stub, pickled = freeze(target, name)
+        reference = _remember("notebook.py", name, Sources({"notebook.py": stub}, pickled=pickled))
+        live_objects[reference.digest] = target
+    elif root := sources_of(reference).root:
+        return f"{root}/{reference}"
+    _by_live_name[f"{reference.digest[:8]}/{reference}"] = reference
+    return f"{reference.digest[:8]}/{reference}"
+
+
 def sources_of(reference: CodeReference) -> Sources:
     """The files that `reference` needs, with the entry under `reference.file`."""
     if reference.digest not in _snapshots:
-        if reference.digest in live_objects:
-            raise InputError(
-                f"{reference.name} exists only in this process, and a study must store its code. "
-                "Put it at the top level of a .py file of its own, and import it from there"
-            )
         raise InputError(f"the code of {reference} has not been read; name it by its file")
     entry, sources = _snapshots[reference.digest]
     if entry == reference.file:
@@ -71,7 +87,7 @@ def provide(reference: CodeReference, sources: Sources) -> None:
     """Make a snapshot that was stored, or taken by another process, known in this one."""
     if code_digest(reference.file, reference.name, sources.files) != reference.digest:
         raise InputError(f"the stored code of {reference} has been changed, or is incomplete")
-    if sources.root or reference.digest not in _snapshots:
+    if sources.root or sources.pickled or reference.digest not in _snapshots:
         _snapshots[reference.digest] = reference.file, sources
     live_objects.pop(reference.digest, None)
 

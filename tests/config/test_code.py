@@ -3,6 +3,7 @@
 import importlib
 
 import pytest
+import torch
 
 from reca_search import InputError
 from reca_search.config.reading import read_study
@@ -76,8 +77,8 @@ def test_a_dict_may_hold_a_class_of_an_importable_file(read, tmp_path, monkeypat
     study = {"data": {"dataset": "digits"}, "model": "small_cnn"}
     live = read_study(study | {"space": {importlib.import_module("v2").Act: {"gain": 2}}})
     assert live.space == read("space: {v2.py:Act: {gain: 2}}").space
-    with pytest.raises(InputError, match="Put it at the top level"):
-        read_study(study | {"space": [lambda x: x]})
+    others = read_study(study | {"space": [lambda x: x, lambda x: -x, torch.nn.Hardswish]})
+    assert len({entry.label for entry in others.space}) == 3
 
 
 @pytest.mark.parametrize(

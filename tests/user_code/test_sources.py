@@ -150,10 +150,7 @@ def test_a_librarys_class_is_stored_as_one_import():
     assert load(reference) is torch.nn.Hardswish
 
 
-def test_any_other_live_object_runs_here_but_cannot_be_stored():
+def test_any_other_live_object_runs_here():
     targets = [lambda x: x, lambda x: -x, functools.partial(torch.nn.ELU, 2.0)]
     references = [read_code(each) for each in targets]
     assert [load(each) for each in references] == targets
-    for reference in references:
-        with pytest.raises(InputError, match=r"Put it at the top level of a \.py file"):
-            sources_of(reference)
