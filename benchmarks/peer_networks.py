@@ -1,4 +1,4 @@
-"""The six architectures as a competent user would write them in plain PyTorch.
+"""Our six architectures as a competent user would write them in plain PyTorch, and torchvision's.
 
 ReCA is Equation 1 as printed, and reflected ReLU is a concatenation. Nothing here imports
 reca_search. Each network takes `activation`, a function from a number of channels to a module.
@@ -198,8 +198,37 @@ def mobilenet_v3_small(classes: int, activation: Activation) -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(k * 1024, classes))
 
 
+def torchvision_model(name: str, classes: int, activation: Activation) -> nn.Module:
+    """For `relu`, the model as it is. Otherwise `activation` replaces ReLU, hard-swish and GELU."""
+    from torchvision import models  # here, so that it adds nothing to the others' memory
+
+    network = models.get_model(name, num_classes=classes)
+    if activation is relu:
+        return network
+    shape: tuple[int, ...] = ()  # broadcasts along the last layer's channels
+    for path, layer in [*network.named_modules()]:
+        if isinstance(layer, nn.Conv2d):
+            shape = (layer.out_channels, 1, 1)
+        elif isinstance(layer, nn.Linear):
+            shape = (layer.out_features,)
+        elif isinstance(layer, nn.ReLU | nn.Hardswish | nn.GELU):
+            if path.endswith("activation"):
+                continue  # squeeze-and-excite keeps its own
+            network.set_submodule(path, new := activation(shape[0]))
+            for parameter in new.parameters():
+                parameter.data = parameter.data.view(shape)
+    return network
+
+
+def as_published(name: str, classes: int) -> nn.Module:
+    """The network with its usual activation: a model as a user gives it to a study."""
+    return build(name, classes, relu)
+
+
 def build(name: str, classes: int, activation: Activation, **options: Any) -> nn.Module:
     """The network of this name, initialised as He et al. (2015) advise."""
+    if name.startswith("torchvision_"):
+        return torchvision_model(name.removeprefix("torchvision_"), classes, activation)
     if name.startswith("resnet"):
         network = resnet(int(name.removeprefix("resnet")), classes, activation, **options)
     else:

@@ -1,6 +1,6 @@
 """Time and peak memory of one training step, beside plain PyTorch: `python -m benchmarks.steps`.
 
-Each figure comes from a process of its own. It needs torch, Numba and NumPy, and no data.
+Each figure comes from a process of its own. It needs torchvision, Numba and NumPy, and no data.
 """
 
 import argparse
@@ -27,6 +27,10 @@ TASKS = {
     "wrn16_8": (10, 32, 128, 16),
     "densenet121": (200, 64, 64, 32),
     "mobilenet_v3_small": (200, 64, 64, 64),
+    "torchvision_resnet18": (200, 64, 64, 64),
+    "torchvision_mobilenet_v3_small": (200, 64, 64, 64),
+    "torchvision_mobilenet_v3_large": (200, 64, 64, 64),
+    "torchvision_convnext_tiny": (200, 64, 64, 16),
 }
 OURS = {
     "relu": ("relu", {}),
@@ -34,8 +38,11 @@ OURS = {
     "reca_neuron": ("reca", {"granularity": "neuron"}),
     "rrelu": ("rrelu", {"width": "full"}),
 }
+# The peer's network with ReLU, given to us as a user's model.
+USERS = {"user_relu": ("relu", {}), "user_reca": ("reca", {})}
+PEERS = ["peer_relu", "peer_reca", "peer_rrelu"]
 # A tuned peer has torch.compile, channels-last and bfloat16.
-ROWS = [*OURS, "peer_relu", "peer_reca", "peer_rrelu", "tuned_peer_reca", "tuned_peer_rrelu"]
+ROWS = [*OURS, *USERS, *PEERS, "tuned_peer_reca", "tuned_peer_rrelu"]
 RATIOS = [
     ("peer_reca", "reca", "seconds"),
     ("tuned_peer_reca", "reca", "seconds"),
@@ -44,6 +51,11 @@ RATIOS = [
     ("reca_neuron", "relu", "seconds"),
     ("peer_rrelu", "rrelu", "seconds"),
     ("tuned_peer_rrelu", "rrelu", "seconds"),
+    ("user_reca", "reca", "seconds"),
+    ("user_relu", "relu", "seconds"),
+    ("peer_reca", "user_reca", "seconds"),
+    ("peer_relu", "user_relu", "seconds"),
+    ("user_reca", "reca", "memory"),
     ("reca", "relu", "memory"),
     ("reca", "peer_reca", "memory"),
 ]
@@ -63,7 +75,7 @@ Train = Callable[[], object]
 def our_step(model: str, row: str, images: Tensor, labels: Tensor) -> Train:
     # Imported here, so that they add nothing to the peer's memory.
     from reca_search.activations.registry import configure
-    from reca_search.models.registry import ModelConfig
+    from reca_search.models.registry import ModelConfig, configure_model
     from reca_search.tasks.images.data.config import DataConfig
     from reca_search.tasks.images.data.records import Dataset
     from reca_search.tasks.images.scoring import summarize
@@ -74,8 +86,11 @@ def our_step(model: str, row: str, images: Tensor, labels: Tensor) -> Train:
     from reca_search.training.records import RunConfig
     from reca_search.training.step import Step
 
-    family, settings = OURS[row]
-    config = RunConfig(configure(family, **settings), ModelConfig(model), STANDARD, seed=0)
+    family, settings = {**OURS, **USERS}[row]
+    network = ModelConfig(model)
+    if row in USERS:
+        network = configure_model(f"{peer_networks.__file__}:as_published", name=model)
+    config = RunConfig(configure(family, **settings), network, STANDARD, seed=0)
     classes, shape = tuple(map(str, range(TASKS[model][0]))), tuple(images.shape[1:])
     dataset = Dataset(
         DataConfig(dataset="digits"), Path(), "", classes, shape, (), (), False, 0, 0, 0
@@ -122,13 +137,14 @@ def measure(model: str, row: str, options: argparse.Namespace) -> Measurement:
     if options.no_winograd:
         from reca_search.kernels import winograd
 
-        winograd.pays = lambda x, weight: False
+        winograd.pays = lambda count, weight, window: False
     (classes, side, *_), batch = TASKS[model], batch_size(model, options)
+    side = options.side or side
     images = torch.randn(batch, 3, side, side, device=options.device)
     labels = torch.randint(classes, (batch,), device=options.device)
     steps_per_timing = 20 if images.is_cuda else 1
     timings: list[float] = []
-    train = (our_step if row in OURS else peer_step)(model, row, images, labels)
+    train = (peer_step if "peer" in row else our_step)(model, row, images, labels)
     # The first timing includes compiling, and is left out.
     while len(timings) < 3 or sum(timings[1:]) < options.seconds:
         start = time.perf_counter()
@@ -154,12 +170,19 @@ def print_tables(results: dict[str, dict[str, Measurement]], options: argparse.N
     line("", [f"{model}, batch {batch_size(model, options)}" for model in results])
     line("---", ["---"] * len(results))
     for row in options.rows:
-        found = [rows[row] for rows in results.values()]
-        line(row, [f"{m.seconds * 1e3:,.1f} ms, {m.memory / 1e9:.2f} GB" for m in found])
+        found = [rows.get(row) for rows in results.values()]
+        line(
+            row, [f"{m.seconds * 1e3:,.1f} ms, {m.memory / 1e9:.2f} GB" if m else "" for m in found]
+        )
     for over, under, field in RATIOS:
         if over in options.rows and under in options.rows:
-            ratios = [getattr(r[over], field) / getattr(r[under], field) for r in results.values()]
-            line(f"{over} / {under}, {field}", [f"{ratio:.2f}" for ratio in ratios])
+            cells = [
+                f"{getattr(rows[over], field) / getattr(rows[under], field):.2f}"
+                if over in rows and under in rows
+                else ""
+                for rows in results.values()
+            ]
+            line(f"{over} / {under}, {field}", cells)
 
 
 def main() -> None:
@@ -170,13 +193,16 @@ def main() -> None:
     add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--threads", type=int, default=torch.get_num_threads())
     add("--batch", type=int, help="for every model, in place of its own")
+    add("--side", type=int, help="of every model's images, in place of its own")
     add("--seconds", type=float, default=2.0, help="to time each row for, and at least two steps")
-    add("--no-winograd", action="store_true", help="give our side torch's own convolutions")
+    add("--no-winograd", action="store_true", help="give our side no Winograd convolution")
     options = parser.parse_args()
     results: dict[str, dict[str, Measurement]] = {model: {} for model in options.models}
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh_processes:
         for model, rows in results.items():
             for row in options.rows:
+                if model.startswith("torchvision") and (row in OURS or "rrelu" in row):
+                    continue  # it is not built in, and its layers cannot take a widened input
                 rows[row] = fresh_processes.submit(measure, model, row, options).result()
                 print(f"{model} {row}: {rows[row].seconds * 1e3:,.1f} ms", file=sys.stderr)
     print_tables(results, options)

@@ -23,11 +23,38 @@ class Formula:
     floors: tuple[float, ...] = ()  # the least value of each parameter
 
 
+IDENTITY = Formula(elementwise.IDENTITY, torch.clone)
+
+
+@dataclass(frozen=True)
+class Norm:
+    """The arguments of `torch.nn.functional.batch_norm`, after its input."""
+
+    running_mean: Any
+    running_var: Any
+    weight: Any = None
+    bias: Any = None
+    training: bool = False
+    momentum: Any = 0.1
+    eps: float = 1e-5
+
+    def takes(self, x: Tensor) -> bool:
+        """Whether the kernels can compute this norm of x."""
+        own = self.running_mean, self.running_var, self.weight, self.bias
+        return (
+            kernels_serve(x, *own)
+            and x.dim() == 4
+            and all(tensor is not None and tensor.shape == x.shape[1:2] for tensor in own)
+            and x.numel() > x.shape[1]
+            and isinstance(self.momentum, float | int)
+        )
+
+
 def fused(
     formula: Formula,
     x: Tensor,
     parameters: Sequence[Tensor] = (),
-    norm: nn.BatchNorm2d | None = None,
+    norm: Norm | None = None,
     residual: Tensor | None = None,
 ) -> Tensor:
     """formula(norm(x) + residual, *parameters), for tensors of which `kernels_serve` holds.
@@ -39,9 +66,11 @@ def fused(
     return output
 
 
-def _statistics(norm: Any, x: Array, layout: Layout) -> tuple[Array, Array]:
+def _statistics(norm: Norm, x: Array, layout: Layout) -> tuple[Array, Array]:
     """The mean and variance that `norm` divides by. In training, its running ones are updated."""
-    running_mean, running_variance = norm.running_mean.numpy(), norm.running_var.numpy()
+    running_mean, running_variance = (
+        tensor.detach().numpy() for tensor in (norm.running_mean, norm.running_var)
+    )
     if not norm.training:
         return running_mean.copy(), running_variance.copy()
     channels = len(running_mean)
@@ -56,7 +85,6 @@ def _statistics(norm: Any, x: Array, layout: Layout) -> tuple[Array, Array]:
     mean, variance = pivot + offset, np.maximum(square - offset * offset, 0)
     running_mean += norm.momentum * (mean - running_mean)
     running_variance += norm.momentum * (variance * (count / (count - 1)) - running_variance)
-    norm.num_batches_tracked.add_(1)
     return mean, variance
 
 

@@ -15,6 +15,17 @@ from reca_search.kernels.vectors import LANES
 Array = NDArray[np.float32]
 
 
+def flat_image(images: Tensor) -> Array:
+    """A batch's memory in channels-last order, copied only if it is in another."""
+    return images.detach().permute(0, 2, 3, 1).contiguous().numpy().reshape(-1)
+
+
+def empty_image(count: int, channels: int, size: Sequence[int]) -> Tensor:
+    """A new channels-last batch."""
+    shape, last = (count, channels, *size), torch.channels_last
+    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=last)
+
+
 class Rows:
     """Rows of lanes for values that repeat with a `period`: whole periods and whole vectors."""
 

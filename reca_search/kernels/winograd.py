@@ -1,15 +1,17 @@
 """3×3 convolutions with a quarter of the multiplications, on a CPU."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.grad import conv2d_input, conv2d_weight
 
 from reca_search.kernels import winograd_kernel
-from reca_search.kernels.launch import kernels_serve, parts_for
+from reca_search.kernels.launch import parts_for
+from reca_search.kernels.layout import empty_image, flat_image
 from reca_search.kernels.vectors import LANES
+from reca_search.kernels.window import Window
 from reca_search.kernels.winograd_kernel import BATCH, INPUTS, POINTS
 
 # Below this many multiplications, the time saved would not repay compiling the kernel.
@@ -18,14 +20,11 @@ _G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 
 _FILTER_TRANSFORM = torch.from_numpy(np.kron(_G, _G)).float()
 
 
-def pays(x: Tensor, weight: Tensor) -> bool:
-    """Whether `convolve` can take these, and is faster on them than torch's own convolution."""
-    if not kernels_serve(x, weight) or torch.is_autocast_enabled("cpu") or x.dim() != 4:
-        return False
-    count, channels, height, width = x.shape
-    pixels, tiles = count * height * width, _tiles(x)
+def pays(count: int, weight: Tensor, window: Window) -> bool:
+    """Whether this takes such a layer, and is faster than torch on `count` images."""
+    pixels, tiles = count * math.prod(window.image), _tiles(count, *window.image)
     return (
-        weight.shape[1:] == (channels, 3, 3)
+        (window.kernel, window.stride, window.padding) == ((3, 3), (1, 1), (1, 1))
         and min(weight.shape[:2]) >= LANES // 2
         and pixels * weight.numel() >= _WORTHWHILE
         # Enough tiles to repay transforming the filters, each at least half inside the image.
@@ -33,54 +32,37 @@ def pays(x: Tensor, weight: Tensor) -> bool:
     )
 
 
-def convolve(x: Tensor, weight: Tensor) -> Tensor:
-    """`conv2d(x, weight, padding=1)`, channels-last."""
-    y: Tensor = _Convolution.apply(x, weight)
-    return y
+def forward(x: Tensor, weight: Tensor, window: Window) -> Tensor:
+    """The convolution, channels-last."""
+    return _run(x, weight)[0]
 
 
-class _Convolution(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return _run(x, weight)[0]
-
-    @staticmethod
-    def backward(ctx: Any, *dy: Tensor) -> tuple[Tensor, Tensor]:
-        x, weight = ctx.saved_tensors
-        if torch.is_grad_enabled() or not kernels_serve(dy[0]):
-            return (
-                conv2d_input(x.shape, weight, dy[0], padding=1),
-                conv2d_weight(x, weight.shape, dy[0], padding=1),
-            )
-        # dx is dy convolved with the reversed filters, and ⟨x, dx⟩ = ⟨y, dy⟩ for any weight. So the
-        # weight's gradient comes out of the same pass, with dy transformed once for both.
-        dx, d_reversed = _run(dy[0], _reversed(weight), partner=x)
-        return dx, _reversed(d_reversed)
+def backward(x: Tensor, weight: Tensor, window: Window, dy: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of x and of the weight."""
+    # dx is dy convolved with the reversed filters, and ⟨x, dx⟩ = ⟨y, dy⟩ for any weight. So the
+    # weight's gradient comes out of the same pass, with dy transformed once for both.
+    dx, d_reversed = _run(dy, _reversed(weight), partner=x)
+    return dx, _reversed(d_reversed)
 
 
 def _reversed(weight: Tensor) -> Tensor:
     return weight.flip(2, 3).transpose(0, 1)
 
 
-def _tiles(x: Tensor) -> int:
-    return len(x) * -(-x.shape[2] // 4) * -(-x.shape[3] // 4)
-
-
-def _flat(image: Tensor) -> Any:
-    return image.detach().permute(0, 2, 3, 1).contiguous().numpy().reshape(-1)
+def _tiles(count: int, height: int, width: int) -> int:
+    return count * -(-height // 4) * -(-width // 4)
 
 
 def _run(x: Tensor, weight: Tensor, partner: Tensor | None = None) -> tuple[Tensor, Any]:
     """The convolution y, and with a `partner` the gradient of ⟨partner, y⟩ in the weight."""
     count, inputs, height, width = x.shape
-    outputs, tiles = len(weight), _tiles(x)
+    outputs, tiles = len(weight), _tiles(count, height, width)
     padded = nn.functional.pad(
         weight.detach(), (0, 0, 0, 0, 0, -inputs % INPUTS, 0, -outputs % LANES)
     )
     by_tap = padded.unflatten(0, (-1, LANES)).permute(3, 4, 0, 2, 1)
     u = _FILTER_TRANSFORM @ by_tap.reshape(9, -1)
-    y = x.new_empty(count, height, width, outputs).permute(0, 3, 1, 2).detach()
+    y = empty_image(count, outputs, (height, width))
     parts = min(parts_for(x.numel() + y.numel()), tiles)
     # One spare vector keeps the 36 points from falling into the same cache sets.
     point = (inputs + -inputs % LANES + len(padded)) * BATCH + LANES
@@ -88,10 +70,10 @@ def _run(x: Tensor, weight: Tensor, partner: Tensor | None = None) -> tuple[Tens
     winograd_kernel.convolve(
         parts,
         (tiles, height, width, inputs, outputs),
-        _flat(x),
+        flat_image(x),
         u.numpy().reshape(-1),
-        _flat(y),
-        _flat(y[:0] if partner is None else partner),
+        flat_image(y),
+        flat_image(y[:0] if partner is None else partner),
         du.numpy().reshape(-1),
         u.new_empty(parts * POINTS * point).numpy(),
     )

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from reca_search.activations.reflected import fold
-from reca_search.kernels import winograd
+from reca_search.kernels.convolution import fast_conv2d
+from reca_search.kernels.linear import linear
 
 
 class Conv(nn.Conv2d):
@@ -29,29 +30,29 @@ class Conv(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = fold(self.weight) if self.folded else self.weight
-        if self.stride == (1, 1) and self.groups == 1 and winograd.pays(x, weight):
-            y = winograd.convolve(x, weight)
-            return y if self.bias is None else y + self.bias[:, None, None]
         if self.groups == self.out_channels > 1 and weight.shape[1] > 1 and self.bias is None:
             # After a widening activation. Torch is fast only with one input channel per group.
             filters = weight.flatten(0, 1)[:, None]
-            each = nn.functional.conv2d(
-                x, filters, None, self.stride, self.padding, 1, len(filters)
-            )
+            each = self._convolve(x, filters, len(filters))
             parts = each.movedim(1, -1).unflatten(-1, weight.shape[:2]).unbind(-1)
             return reduce(torch.add, parts).movedim(-1, 1)
-        return self._conv_forward(x, weight, self.bias)
+        return self._convolve(x, weight, self.groups)
+
+    def _convolve(self, x: Tensor, weight: Tensor, groups: int) -> Tensor:
+        arguments: Any = x, weight, self.bias, self.stride, self.padding
+        y = fast_conv2d(*arguments, groups)
+        return nn.functional.conv2d(*arguments, 1, groups) if y is None else y
 
 
 class Linear(nn.Linear):
-    """A linear layer, `folded` in the same sense as `Conv`."""
+    """A linear layer with the CPU's faster matrix product, `folded` in the same sense as `Conv`."""
 
     def __init__(self, inputs: int, outputs: int, folded: bool = False) -> None:
         super().__init__(inputs, outputs)
         self.folded = folded
 
     def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.linear(x, fold(self.weight) if self.folded else self.weight, self.bias)
+        return linear(x, fold(self.weight) if self.folded else self.weight, self.bias)
 
 
 def pooled(x: Tensor) -> Tensor:

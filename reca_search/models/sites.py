@@ -11,12 +11,11 @@ from reca_search.activations.parametric import ParametricActivation
 from reca_search.activations.reflected import ConcatenatedReLU, ReflectedReLU
 from reca_search.activations.registry import ORIGINAL, ActivationConfig
 from reca_search.kernels import elementwise
-from reca_search.kernels.fused import Formula, fused
+from reca_search.kernels.fused import IDENTITY, Formula, Norm, fused
 from reca_search.kernels.launch import kernels_serve
 from reca_search.models.layers import Conv, Linear
 
 _TWO_WAY = ConcatenatedReLU()
-_IDENTITY = Formula(elementwise.IDENTITY, torch.clone)
 _FORMULAS: dict[type, Formula] = {
     nn.ReLU: Formula(elementwise.RELU, torch.relu),
     nn.SiLU: Formula(elementwise.SWISH, nn.functional.silu),
@@ -65,28 +64,38 @@ class Site(nn.Module):
         return _FORMULAS.get(ConcatenatedReLU if self.folded else type(self.activation))
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        norm, activation = self.norm, self.activation
-        if not (
-            type(norm) is nn.BatchNorm2d
-            and kernels_serve(x, residual, norm.weight)
-            and norm.track_running_stats
-            and norm.momentum is not None
-            and x.dim() == 4
-            and x.shape[1] == norm.num_features < x.numel()
-            and (residual is None or residual.shape == x.shape)
-            and not _hooked(norm)
-        ):
-            z = norm(x) if residual is None else norm(x) + residual
+        norm, activation = self._fusable_norm(x, residual), self.activation
+        if norm is None:
+            z = self.norm(x) if residual is None else self.norm(x) + residual
         elif (formula := self.formula) and not _hooked(activation):
             own = activation.aligned(x) if isinstance(activation, ParametricActivation) else []
             return fused(formula, x, own, norm, residual)
         else:
-            z = fused(_IDENTITY, x, (), norm, residual)
+            z = fused(IDENTITY, x, (), norm, residual)
         if not self.folded:
             return activation(z)
         if _hooked(activation):
             return activation(z).unflatten(1, (-1, 4))[:, :, :2].flatten(1, 2)
         return _TWO_WAY.forward(z)
+
+    def _fusable_norm(self, x: Tensor, residual: Tensor | None) -> Norm | None:
+        """The norm, with this batch counted, if the kernels can take its place."""
+        layer: Any = self.norm
+        if not (
+            kernels_serve(x, residual)
+            and type(layer) is nn.BatchNorm2d
+            and layer.track_running_stats
+            and (residual is None or residual.shape == x.shape)
+            and not _hooked(layer)
+        ):
+            return None
+        tensors = layer.running_mean, layer.running_var, layer.weight, layer.bias
+        norm = Norm(*tensors, layer.training, layer.momentum, layer.eps)
+        if not norm.takes(x):
+            return None
+        if layer.training:
+            layer.num_batches_tracked.add_(1)
+        return norm
 
 
 def _hooked(module: nn.Module) -> bool:

@@ -1,5 +1,6 @@
 """A run's network: built, tried on its task's inputs, and measured."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -8,10 +9,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from reca_search.errors import InputError
 from reca_search.models.build import count_parameters
+from reca_search.models.fast_path.forward import use_fast_path
+from reca_search.models.fast_path.state import preserved_model
 from reca_search.models.outputs import main_output
 from reca_search.tasks.task import Task
 from reca_search.training.records import Cost, RunConfig
 from reca_search.user_code.process_state import seeded_process_state
+from reca_search.user_code.reference import CodeReference
 from reca_search.user_code.tracebacks import describe_error
 
 # The inputs that a network is tried on. With one, a mix-up of the batch axis would go unseen.
@@ -48,13 +52,15 @@ def build_network(config: RunConfig, task: Task) -> Network:
     if parameters == 0:
         raise InputError("it has no trainable parameters")
     cost = Cost(parameters, count_parameters(model, True), counter.get_total_flops() // PROBE)
+    if isinstance(config.model.name, CodeReference):
+        use_fast_path(model)
     return Network(model, task, memory_format, cost)
 
 
 def _choose_memory_format(
     model: nn.Module, inputs: torch.Tensor, tried: bool
 ) -> torch.memory_format:
-    """Channels-last, which is faster, unless a `tried` model fails in it, as `x.view` can."""
+    """Channels-last, which is faster, unless a `tried` model needs the other, as `x.view` can."""
 
     def convert(memory_format: torch.memory_format) -> torch.memory_format:
         for layer in model.modules():
@@ -64,10 +70,19 @@ def _choose_memory_format(
 
     if inputs.dim() != 4:
         return torch.contiguous_format
-    convert(torch.channels_last)
-    try:
-        if tried:
-            model(inputs.to(memory_format=torch.channels_last))
-    except RuntimeError:
-        return convert(torch.contiguous_format)
-    return torch.channels_last
+    if not tried:
+        return convert(torch.channels_last)
+    # Blank images would hide a mix-up of their pixels.
+    images = torch.randn(inputs.shape).to(inputs.dtype)
+
+    def outputs(memory_format: torch.memory_format, training: bool = False) -> torch.Tensor:
+        given = images.clone(memory_format=convert(memory_format))
+        with preserved_model(model):
+            return main_output(model.train(training)(given)).clone()
+
+    with suppress(Exception):  # one that is no fault of the layout comes again in training
+        expected = outputs(torch.contiguous_format)
+        if not outputs(torch.channels_last).dist(expected) > 1e-2 * expected.norm():
+            outputs(torch.channels_last, training=True)  # which may take other branches
+            return torch.channels_last
+    return convert(torch.contiguous_format)
