@@ -46,6 +46,10 @@ def used_twice(net, x):
     return z.relu() * z.sigmoid()
 
 
+def viewed(net, x):
+    return net.norm(net.conv(x).contiguous()).view(len(x), -1).relu().view(x.shape)
+
+
 def hooked():
     net = Net(block)
     net.conv.register_forward_hook(lambda _, __, y: y.tanh())
@@ -89,10 +93,7 @@ MODELS = {
         lambda: Net(block, norm=nn.BatchNorm2d(16, affine=False)),
         {"_ConvolutionBackward"},
     ),
-    "view": (
-        lambda: Net(lambda net, x: net.norm(x.contiguous()).view(-1, 256)[:, :16, None, None]),
-        set(),
-    ),
+    "view": (lambda: Net(viewed), {"_ConvolutionBackward"}),
     "checkpoint": (
         lambda: Net(lambda net, x: checkpoint(block, net, x, use_reentrant=False)),
         set(),
