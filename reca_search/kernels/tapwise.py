@@ -4,6 +4,7 @@ There torch spends most of its time on rearranging the weights and on multiplyin
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -39,5 +40,5 @@ def backward(x: Tensor, weight: Tensor, window: Window, dy: Tensor) -> tuple[Ten
     return dx, d_weight
 
 
-def _channels_last(*tensors: Tensor) -> list[Tensor]:
+def _channels_last(*tensors: Tensor) -> list[Any]:
     return [tensor.permute(0, 2, 3, 1).contiguous() for tensor in tensors]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 Pair = tuple[int, ...]  # along the height and the width
-Region = tuple[slice, ...]
+Region = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,11 @@ class Window:
         """The size of the result."""
         return tuple((n + 2 * pad - k) // step + 1 for n, k, step, pad in self._axes())
 
-    def taps(self) -> Iterator[tuple[Pair, Region, Region]]:
+    def taps(self) -> Iterator[tuple[tuple[int, int], Region, Region]]:
         """Each tap that meets more than padding, with the pixels that it reads and writes."""
         along = [_taps_along(*axis) for axis in self._axes()]
-        for (row, *rows), (column, *columns) in itertools.product(*along):
-            read, written = zip(rows, columns, strict=True)
-            yield (row, column), read, written
+        for down, across in itertools.product(*along):
+            yield (down[0], across[0]), (down[1], across[1]), (down[2], across[2])
 
     def _axes(self) -> Iterator[tuple[int, int, int, int]]:
         return zip(self.image, self.kernel, self.stride, self.padding, strict=True)

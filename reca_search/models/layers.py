@@ -1,7 +1,7 @@
 """Convolutions and linear layers that can follow a reflected ReLU in its folded form."""
 
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from reca_search.activations.reflected import fold
 from reca_search.kernels.convolution import fast_conv2d
 from reca_search.kernels.linear import linear
+from reca_search.kernels.window import Pair
 
 
 class Conv(nn.Conv2d):
@@ -39,9 +40,9 @@ class Conv(nn.Conv2d):
         return self._convolve(x, weight, self.groups)
 
     def _convolve(self, x: Tensor, weight: Tensor, groups: int) -> Tensor:
-        arguments: Any = x, weight, self.bias, self.stride, self.padding
-        y = fast_conv2d(*arguments, groups)
-        return nn.functional.conv2d(*arguments, 1, groups) if y is None else y
+        bias, stride, padding = self.bias, self.stride, cast(Pair, self.padding)
+        y = fast_conv2d(x, weight, bias, stride, padding, groups)
+        return nn.functional.conv2d(x, weight, bias, stride, padding, 1, groups) if y is None else y
 
 
 class Linear(nn.Linear):

@@ -93,7 +93,7 @@ class Site(nn.Module):
         norm = Norm(*tensors, layer.training, layer.momentum, layer.eps)
         if not norm.takes(x):
             return None
-        if layer.training:
+        if layer.training and layer.num_batches_tracked is not None:
             layer.num_batches_tracked.add_(1)
         return norm
 
