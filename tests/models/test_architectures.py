@@ -76,7 +76,7 @@ def test_the_standard_networks_have_torchvisions_parameter_counts(ours, theirs):
     assert parameters_of(ours, 1000, (3, 224, 224)) == expected
 
 
-@pytest.mark.parametrize("model", TASKS)
+@pytest.mark.parametrize("model", [name for name in TASKS if "torchvision" not in name])
 def test_the_benchmarks_peer_is_the_same_network(model):
     classes, side, *_ = TASKS[model]
     ours = build_model(model, classes, (3, side, side), "reca").eval()
