@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from reca_search.activations.reca import ReCA as ReCA
     from reca_search.activations.reflected import ConcatenatedReLU as ConcatenatedReLU
     from reca_search.activations.reflected import ReflectedReLU as ReflectedReLU
+    from reca_search.activations.squared import SquaredReLU as SquaredReLU
     from reca_search.activations.swish import ParametricSwish as ParametricSwish
     from reca_search.kernels.launch import without_kernels as without_kernels
 
@@ -22,6 +23,7 @@ _HOMES = {
     "ParametricSwish": "activations.swish",
     "ReCA": "activations.reca",
     "ReflectedReLU": "activations.reflected",
+    "SquaredReLU": "activations.squared",
     "parameter_groups": "activations.penalties",
     "penalty": "activations.penalties",
     "without_kernels": "kernels.launch",

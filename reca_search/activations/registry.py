@@ -23,6 +23,7 @@ SHARED = "shared"
 # That of an Adam for the family's own parameters. If shared, the weights' optimizer trains them.
 LEARNING_RATE = Number(SHARED, low=0, exclusive=True)
 FLAG = (False, True)
+GATED = Choice(False, FLAG)
 ORIGINAL = "original"
 
 
@@ -30,7 +31,7 @@ ORIGINAL = "original"
 class ActivationConfig:
     """A family, registered or a user's, with a value for each of its settings.
 
-    Read the five settings that are ours through the properties: in `settings`, one of their names
+    Read the six settings that are ours through the properties: in `settings`, one of their names
     may stand for an argument of a user's class.
     """
 
@@ -61,6 +62,11 @@ class ActivationConfig:
     def matches_width(self) -> bool:
         """Whether the network is narrowed to ReLU's parameter count."""
         return find_family(self.family).widens and self._ours("width", "matched") == "matched"
+
+    @property
+    def gated(self) -> bool:
+        """Whether, in a transformer's MLP, its output multiplies a second projection."""
+        return bool(self._ours("gated", False))
 
     def _ours(self, name: str, otherwise: Scalar) -> Scalar:
         family = find_family(self.family)
@@ -96,6 +102,7 @@ class Family:
             settings.setdefault("learning_rate", LEARNING_RATE)
         if self.key != ORIGINAL:
             settings.setdefault("placement", PLACEMENT)
+            settings.setdefault("gated", GATED)
         return settings
 
 
@@ -128,6 +135,7 @@ FAMILIES = {
             widens=True,
         ),
         Family("relu", "torch.nn:ReLU"),
+        Family("relu2", "reca_search.activations.squared:SquaredReLU"),
         Family(
             "prelu",
             "reca_search.activations.prelu:PReLU",
@@ -150,15 +158,27 @@ FAMILIES = {
         Family(ORIGINAL, "torch.nn:ReLU"),
     )
 }
-ALIASES = {"silu": "swish", "reflected_relu": "rrelu", "concatenated_relu": "crelu"}
+# The gated linear units of Shazeer (2020) are families too, but fit only a transformer.
+BUILT_IN_FAMILIES = FAMILIES | {
+    name: Family(name, FAMILIES[ungated].target, {"gated": Choice(True, (True,))})
+    for name, ungated in {"swiglu": "swish", "geglu": "gelu", "reglu": "relu"}.items()
+}
+ALIASES = {
+    "silu": "swish",
+    "reflected_relu": "rrelu",
+    "concatenated_relu": "crelu",
+    "squared_relu": "relu2",
+}
 
 
 def find_family(given: str | CodeReference | Target) -> Family:
     """The registered family that a name spells, or the one that a user's code defines."""
     key = as_reference(given)
     if isinstance(key, str):
-        known = match(key, [*FAMILIES, *ALIASES], "activation", "your own as file.py:Class")
-        return FAMILIES[ALIASES.get(known, known)]
+        known = match(
+            key, [*BUILT_IN_FAMILIES, *ALIASES], "activation", "your own as file.py:Class"
+        )
+        return BUILT_IN_FAMILIES[ALIASES.get(known, known)]
     target = load(key)
     arguments = arguments_of(target)
     advice = f"The value `{CHANNELS}` stands for each site's number of channels"

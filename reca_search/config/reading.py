@@ -10,6 +10,7 @@ from reca_search.activations.registry import FAMILIES, SHARED
 from reca_search.config.document import Document
 from reca_search.config.domains import Range, is_fixed
 from reca_search.config.entries import Entry, label_baselines, told_apart
+from reca_search.config.language import default_task, fitted_to_its_models
 from reca_search.config.study import FORMAT, FinalsSettings, Study, StudySource
 from reca_search.errors import InputError
 from reca_search.keys import KeyedError, under
@@ -55,7 +56,8 @@ def read_study(
 
     for dotted, value in (overrides or {}).items():
         document.override(dotted, value, default_lists())
-    values = document.with_defaults({"name": document.name, **default_lists()})
+    unstated = {"name": document.name, "task": default_task(document), **default_lists()}
+    values = document.with_defaults(unstated)
     try:
         study = Study.model_validate(values, context=document)
         return _completed(_with_fair_defaults(study, defaults, own_space))
@@ -116,6 +118,7 @@ def _completed(study: Study) -> Study:
             isinstance(model.key, str) for model in study.model
         ):
             raise InputError("this applies only to a model of your own, named as file.py:factory")
+    study = fitted_to_its_models(study)
     with under("training"):
         training = study.training.completed([model.key for model in study.model])
     study = study.model_copy(update={"training": training})

@@ -15,7 +15,6 @@ from reca_search.config.study import Study
 from reca_search.models.registry import ModelConfig
 from reca_search.models.swap.options import SwapOptions
 from reca_search.settings import Scalar
-from reca_search.training.recipes import find_recipe
 from reca_search.training.records import RunConfig
 
 Role = Literal["baseline", "candidate"]
@@ -178,7 +177,7 @@ class Contender:
 
         models, training = {model.name: model for model in self.study.model}, self.study.training
         model = models[value("model", next(iter(models)))]
-        recipe = find_recipe(training.recipe, model.key, training.optimizer)
+        recipe = training.recipe_for(model.key)
         shared = {
             name: value(f"training.{name}", getattr(recipe, name)) for name in training.domains
         }
@@ -187,7 +186,7 @@ class Contender:
             ModelConfig(
                 model.key, settings(f"model.{model.name}", model), swap_options(self.study, model)
             ),
-            replace(recipe, epochs=training.epochs, precision=training.precision, **shared),
+            replace(recipe, **shared),
             self.study.search.seed,
         )
 

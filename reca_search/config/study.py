@@ -11,13 +11,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ValidationInfo
 
-from reca_search.activations.registry import FAMILIES, find_family
+from reca_search.activations.registry import BUILT_IN_FAMILIES, find_family
 from reca_search.config.domains import Range, mapping_schema, read_domain
 from reca_search.config.entries import Entry, entries
 from reca_search.config.training import Training
 from reca_search.errors import InputError
 from reca_search.keys import Key, Section, count, one_of, read_scalar, scalar, scalar_schema
-from reca_search.models.registry import ARCHITECTURES, find_architecture
+from reca_search.models.registry import BUILT_IN_MODELS, find_architecture
 from reca_search.settings import Choice, Number, match, quoted
 from reca_search.tasks.registry import DEFAULT_TASK, TASKS
 from reca_search.user_code.reference import CodeReference
@@ -171,12 +171,14 @@ class Study(Section):
         Any,
         Key("", _read_data, {}, lambda data: data.model_dump(exclude_none=True)),
     ] = _EMPTY
-    model: Annotated[Entries, entries("The network", find_architecture, ARCHITECTURES)] = ()
+    model: Annotated[Entries, entries("The network", find_architecture, BUILT_IN_MODELS)] = ()
     swap: Swap = _EMPTY
     training: Training = _EMPTY
-    space: Annotated[Entries, entries("The families to search", find_family, FAMILIES)] = ()
+    space: Annotated[
+        Entries, entries("The families to search", find_family, BUILT_IN_FAMILIES)
+    ] = ()
     baselines: Annotated[
-        Entries, entries("The first is the reference", find_family, FAMILIES, fixed=True)
+        Entries, entries("The first is the reference", find_family, BUILT_IN_FAMILIES, fixed=True)
     ] = ()
     search: SearchSettings = _EMPTY
     finals: FinalsSettings = _EMPTY

@@ -69,6 +69,17 @@ ARCHITECTURES = {
         Architecture("mobilenet_v3_small", "reca_search.models.vision.mobilenet:MobileNetV3Small"),
     )
 }
+GPT = Architecture(
+    "gpt",
+    "reca_search.models.transformer:GPT",
+    {
+        "layers": Number(4, 1, 256, integer=True),
+        "heads": Number(4, 1, 256, integer=True),
+        "width": Number(128, 1, 16_384, integer=True),
+        "context": Number(64, 1, 65_536, integer=True),
+    },
+)
+BUILT_IN_MODELS = {**ARCHITECTURES, GPT.name: GPT}  # those for images, and the language model
 
 
 def model_label(key: str | CodeReference) -> str:
@@ -80,7 +91,7 @@ def find_architecture(given: str | CodeReference | Target) -> Architecture:
     """The registered architecture that a name spells, or the one that a user's code builds."""
     key = as_reference(given)
     if isinstance(key, str):
-        return ARCHITECTURES[match(key, ARCHITECTURES, "model", "your own as file.py:factory")]
+        return BUILT_IN_MODELS[match(key, BUILT_IN_MODELS, "model", "your own as file.py:factory")]
     supplied = ["classes", "num_classes", "input_shape", "activation"]
     advice = "For the data's own sizes, take `classes` or `num_classes`, and `input_shape`"
     settings = settings_of(arguments_of(load(key)), supplied, advice)

@@ -11,7 +11,6 @@ from reca_search.config.study import Study
 from reca_search.errors import InputError
 from reca_search.store.folder import StudyFolder
 from reca_search.store.records import Manifest, Trial
-from reca_search.training.recipes import find_recipe
 from reca_search.training.records import RunConfig
 from reca_search.user_code.reference import CodeReference
 from reca_search.user_code.sources import sources_of
@@ -66,8 +65,9 @@ def _run_changes(study: Study, config: RunConfig) -> Iterator[str]:
         return
     yield from _outside(f"model.{model.name}.", config.model.settings, model.domains)
     yield from _changed("swap.", asdict(config.model.swap), asdict(swap_options(study, model)))
-    recipe = find_recipe(study.training.recipe, model.key, study.training.optimizer)
-    names = ("optimizer", "batch_size", "learning_rate", "weight_decay")
+    recipe = study.training.recipe_for(model.key)
+    names = ["optimizer", "steps", "batch_size", "learning_rate", "weight_decay"]
+    names += ["warmup_steps", "gradient_clip", "label_smoothing"]
     domains = {name: (getattr(recipe, name),) for name in names} | study.training.domains
     yield from _outside("training.", asdict(config.recipe), domains)
 

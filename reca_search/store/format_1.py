@@ -96,6 +96,7 @@ class Format1Folder(StudyFolder):
             )
         if "l2" in config["activation"]["settings"]:
             config["activation"]["settings"].setdefault("learning_rate", SHARED)
+        config["activation"]["settings"].setdefault("gated", False)
         for part, key in ((config["activation"], "family"), (config["model"], "name")):
             if isinstance(part[key], str) and is_reference(part[key]):
                 file, _, name = part[key].removeprefix("code/").rpartition(":")

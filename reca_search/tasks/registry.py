@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from reca_search.keys import Section
 from reca_search.tasks.images.data.config import DataConfig
+from reca_search.tasks.language.config import TextConfig
 from reca_search.tasks.task import Task
 
 
@@ -21,4 +22,8 @@ class TaskKind:
 
 
 DEFAULT_TASK = "image_classification"
-TASKS = {DEFAULT_TASK: TaskKind(DataConfig, "reca_search.tasks.images.task:ImageClassification")}
+LANGUAGE_TASK = "language_modelling"
+TASKS = {
+    DEFAULT_TASK: TaskKind(DataConfig, "reca_search.tasks.images.task:ImageClassification"),
+    LANGUAGE_TASK: TaskKind(TextConfig, "reca_search.tasks.language.task:LanguageModelling"),
+}

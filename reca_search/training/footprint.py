@@ -12,6 +12,7 @@ from reca_search.errors import InputError
 from reca_search.models.sites import Site
 from reca_search.tasks.task import Task
 from reca_search.training.network import Network, build_network
+from reca_search.training.recipes import ADAMS
 from reca_search.training.records import Cost, RunConfig
 from reca_search.user_code.process_state import preserved_process_state
 from reca_search.user_code.tracebacks import describe_error
@@ -43,7 +44,7 @@ def footprint(config: RunConfig, task: Task) -> Footprint:
     per_example = [(large - small) / 2 for small, large in zip(fewer, more, strict=False)]
     activations = (sum(per_example) + _TRANSIENT * max(per_example, default=0)) * batch
     # Weights, gradients, the penalty's gradient and the optimizer's slots.
-    copies = 5 if config.recipe.optimizer == "adam" else 4
+    copies = 5 if config.recipe.optimizer in ADAMS else 4
     weights = copies * sum(parameter.nbytes for parameter in network.model.parameters())
     return Footprint(network.cost, math.ceil(activations + weights))
 

@@ -12,11 +12,12 @@ from reca_search.models.outputs import main_output
 from reca_search.training.allocator import keep_freed_memory
 from reca_search.training.loss_scale import LossScale
 from reca_search.training.network import Network
-from reca_search.training.recipes import Optimizer, Precision, auto_precision
+from reca_search.training.recipes import ADAMS, Optimizer, Precision, auto_precision
 from reca_search.training.records import RunConfig, StepKind
 from reca_search.user_code.process_state import seeded_process_state
 
 MOMENTUM = 0.9
+ADAMW_BETAS = (0.9, 0.99)
 
 
 class Step:
@@ -43,7 +44,14 @@ class Step:
             for in_activation in (False, True)
         ]
         # The gradient of the paper's penalty, l2 · Σθ², is a weight decay of 2 · l2.
-        self._decays = torch.tensor([recipe.weight_decay, 2 * config.activation.l2], device=device)
+        decays = [recipe.weight_decay * (recipe.optimizer != "adamw"), 2 * config.activation.l2]
+        self._decays = torch.tensor(decays, dtype=torch.float32, device=device)
+        self._penalised = [
+            group if decay else [] for group, decay in zip(self.groups, decays, strict=True)
+        ]
+        self._clip, self._smoothing = recipe.gradient_clip, recipe.label_smoothing
+        # AdamW shrinks the weights itself, and spares biases and norms.
+        shrunk = {p: recipe.weight_decay for p in self.groups[0] if p.dim() > 1}
         self.learning_rate = torch.tensor(recipe.learning_rate, dtype=torch.float32, device=device)
         own_rate = config.activation.learning_rate if self.groups[1] else None
         # The activations' own rate follows the weights' schedule, as a multiple of their rate.
@@ -51,7 +59,7 @@ class Step:
         self._own_rate = self._own_factor * self.learning_rate
         shared = self.groups[0] if own_rate else [*self.trained.values()]
         self._optimizers = [
-            _optimizer(kind, parameters, rate)
+            _optimizer(kind, parameters, rate, shrunk)
             for kind, parameters, rate in (
                 (recipe.optimizer, shared, self.learning_rate),
                 ("adam", self.groups[1] if own_rate else [], self._own_rate),
@@ -78,13 +86,18 @@ class Step:
         for optimizer in self._optimizers:
             optimizer.zero_grad()
         with torch.enable_grad(), _cudnn_settings():
-            loss = self._loss(self._outputs(inputs), targets)
+            outputs = self._outputs(inputs)
+            loss = self._loss(outputs, targets)
+            if self._smoothing:
+                loss = loss.lerp(-outputs.log_softmax(-1).mean(), self._smoothing)
             if self._scale:
                 loss = self._scale.backward(loss, [*self.trained.values()])
             else:
                 loss.backward()
         with torch.no_grad():
-            for group, decay in zip(self.groups, self._decays, strict=True):
+            if self._clip:
+                torch.nn.utils.clip_grad_norm_(self.trained.values(), self._clip)
+            for group, decay in zip(self._penalised, self._decays, strict=True):
                 if used := [p for p in group if p.grad is not None]:
                     gradients: list[Any] = [p.grad for p in used]
                     torch._foreach_add_(gradients, torch._foreach_mul(used, decay))
@@ -146,10 +159,20 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def _optimizer(kind: Optimizer, parameters: list[Any], rate: Tensor) -> torch.optim.Optimizer:
+def _optimizer(
+    kind: Optimizer, parameters: list[Any], rate: Tensor, adamw_decays: Mapping[Any, float]
+) -> torch.optim.Optimizer:
     optimizer: torch.optim.Optimizer
-    if kind == "adam":
-        optimizer = torch.optim.Adam(parameters, rate, fused=True, capturable=rate.is_cuda)
+    if kind in ADAMS:
+        options: Any = {"fused": True, "capturable": rate.is_cuda}
+        if kind == "adamw":
+            groups: dict[float, list[Tensor]] = {}
+            for parameter in parameters:
+                groups.setdefault(adamw_decays.get(parameter, 0.0), []).append(parameter)
+            decayed = [{"params": each, "weight_decay": decay} for decay, each in groups.items()]
+            optimizer = torch.optim.AdamW(decayed, rate, ADAMW_BETAS, **options)
+        else:
+            optimizer = torch.optim.Adam(parameters, rate, **options)
         slots = ["exp_avg", "exp_avg_sq"]
         for parameter in parameters:
             optimizer.state[parameter]["step"] = torch.zeros_like(rate)

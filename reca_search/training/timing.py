@@ -5,7 +5,7 @@ import time
 
 from reca_search.tasks.task import Task
 from reca_search.training.records import RunConfig
-from reca_search.training.trainer import Trainer
+from reca_search.training.trainer import STEPS_PER_SCORED_BATCH, Trainer
 from reca_search.user_code.process_state import preserved_process_state
 
 _SECONDS = 0.25  # to measure for, unless a single step takes longer
@@ -37,5 +37,9 @@ def seconds_per_epoch(config: RunConfig, task: Task, device: str) -> float:
         step(*batch, 0.0).item()
         if (seconds := time.perf_counter() - start) > _SECONDS:
             break
-    examples = len(trainer.training) + _SCORING_COST * len(trainer.scoring)
+    trained, scored, recipe = len(trainer.training), len(trainer.scoring), config.recipe
+    if recipe.steps:
+        trained = recipe.steps * recipe.batch_size // recipe.epochs
+        scored = min(scored, trained // STEPS_PER_SCORED_BATCH + scored // recipe.epochs)
+    examples = trained + _SCORING_COST * scored
     return seconds / (steps * len(batch[0])) * examples

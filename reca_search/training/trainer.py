@@ -1,13 +1,15 @@
 """One training run, an epoch at a time."""
 
+import itertools
 import math
 import time
 import zlib
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 
-from reca_search.tasks.task import Task
+from reca_search.tasks.task import Batch, Task
 from reca_search.training import checkpoints, probing
 from reca_search.training.cuda.graph import Replay, choose_step
 from reca_search.training.learned import LearnedSite
@@ -17,6 +19,8 @@ from reca_search.training.step import Step, seeded
 
 # Reading the loss makes the host wait for a GPU, so there it is read only this often.
 GPU_STEPS_PER_CHECK = 100
+# With a budget in steps, all epochs but the last are scored on one batch for this many steps.
+STEPS_PER_SCORED_BATCH = 4
 
 
 class Trainer:
@@ -32,6 +36,7 @@ class Trainer:
         self.step = Step(network, config, torch.device(device))
         self.training = task.batches("full" if config.final else "train", device)
         self.scoring = task.batches("test" if config.final else "validation", device)
+        self._steps_per_pass = self.training.steps(config.recipe.batch_size)
         self.chosen_step: Step | Replay = self.step  # on a GPU, `prepare` makes it a replay
         self._prepared = False
         self._paths = [probing.spreads(self.step)]
@@ -42,11 +47,8 @@ class Trainer:
         """Choose how to take the steps, which on a GPU means compiling. No epoch's time has it."""
         if self._prepared:
             return
-        recipe, number = self.config.recipe, len(self.history) + 1
-        batches = self.training.training(
-            recipe.batch_size, self.config.seed, number, recipe.augment
-        )
-        steps = recipe.epochs * self.training.steps(recipe.batch_size)
+        batches = self._training_batches(len(self.history) + 1)
+        steps = self.steps_in(self.config.recipe.epochs).stop
         if chosen := choose_step(self.step, next(batches), steps):
             self.chosen_step, self._prepared = chosen, True
 
@@ -62,29 +64,49 @@ class Trainer:
         with seeded(zlib.crc32(f"{self.config.seed}/{number}".encode()), self.step.device):
             train_loss = self._train(number)
             if not self.config.final or number == recipe.epochs:
-                predict = self.chosen_step.predict
-                scored = self.task.evaluate(predict, self.scoring.evaluation(recipe.batch_size))
+                scored = self.task.evaluate(self.chosen_step.predict, self._scored_batches(number))
         if scored and not all(map(math.isfinite, scored.values())):
             raise Diverged(f"the outputs were not finite after epoch {number}")
         self._paths.append(probing.spreads(self.step))
-        rate = recipe.learning_rate_at((number - 1) / recipe.epochs)
+        rate = recipe.learning_rate_of(self.steps_in(number).start, self._steps_per_pass)
         self.history.append(Epoch(number, train_loss, rate, time.perf_counter() - start, scored))
         return self.history[-1]
+
+    def steps_in(self, number: int) -> range:
+        """The steps of that epoch, counted from the start of the run."""
+        return self.config.recipe.steps_in(number, self._steps_per_pass)
+
+    def _training_batches(self, number: int) -> Iterator[Batch]:
+        """A share of a budget in steps may be part of a pass over the data, or several passes."""
+        recipe = self.config.recipe
+        passes = (
+            self.training.training(recipe.batch_size, self.config.seed, each, recipe.augment)
+            for each in itertools.count(number, recipe.epochs)
+        )
+        return itertools.islice(itertools.chain.from_iterable(passes), len(self.steps_in(number)))
+
+    def _scored_batches(self, number: int) -> Iterator[Batch]:
+        """All of them; or, where that would outlast the epoch's steps, always the same sample."""
+        recipe = self.config.recipe
+        size, sample = (
+            recipe.batch_size,
+            recipe.steps // recipe.epochs // STEPS_PER_SCORED_BATCH + 1,
+        )
+        if recipe.steps and number < recipe.epochs and sample < self.scoring.steps(size):
+            return itertools.islice(self.scoring.training(size, 0, 0, augment=False), sample)
+        return self.scoring.evaluation(size)
 
     def _train(self, number: int) -> float:
         """Run the epoch's steps, and return the mean loss."""
         recipe, device = self.config.recipe, self.step.device
-        steps = self.training.steps(recipe.batch_size)
-        batches = self.training.training(
-            recipe.batch_size, self.config.seed, number, recipe.augment
-        )
+        steps = self.steps_in(number)
         every = 1 if device.type == "cpu" else GPU_STEPS_PER_CHECK
-        losses, sizes = torch.zeros(steps, device=device), []
-        for index, (inputs, targets) in enumerate(batches):
-            progress = (number - 1 + index / steps) / recipe.epochs
-            losses[index] = self.chosen_step(inputs, targets, recipe.learning_rate_at(progress))
+        losses, sizes = torch.zeros(len(steps), device=device), []
+        for index, (inputs, targets) in enumerate(self._training_batches(number)):
+            rate = recipe.learning_rate_of(steps[index], self._steps_per_pass)
+            losses[index] = self.chosen_step(inputs, targets, rate)
             sizes.append(len(targets))
-            due = index % every == 0 or index == steps - 1
+            due = index % every == 0 or index == len(steps) - 1
             if due and not (worst := float(losses.max())) < self.task.hopeless_loss:
                 raise Diverged(f"the loss reached {worst:.3g} in epoch {number}")
         return float(np.average(losses.tolist(), weights=sizes))

@@ -1,0 +1,1 @@
+"""Language modelling: predicting the next byte of a text file."""
