@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from reca_search.analysis.results import Results, load
     from reca_search.api import run
     from reca_search.models.swap.replace import swap
-    from reca_search.tasks.images.classifier import load_model
+    from reca_search.tasks.loading import load_model
 
 __all__ = ["InputError", "Results", "StudyError", "compare", "load", "load_model", "run", "swap"]
 
@@ -19,7 +19,7 @@ _HOMES = {
     "Results": "analysis.results",
     "compare": "analysis.compare",
     "load": "analysis.results",
-    "load_model": "tasks.images.classifier",
+    "load_model": "tasks.loading",
     "run": "api",
     "swap": "models.swap.replace",
 }

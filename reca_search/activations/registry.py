@@ -68,6 +68,17 @@ class ActivationConfig:
         """Whether, in a transformer's MLP, its output multiplies a second projection."""
         return bool(self._ours("gated", False))
 
+    def is_placed(self, early: bool) -> bool:
+        """Whether it goes into the early part of a network, or else into the late one."""
+        return self.placement in ("all", "early" if early else "late")
+
+    def without_gate(self) -> "ActivationConfig":
+        """The function alone, for a model that supplies the gate."""
+        if not self.gated:
+            return self
+        family = _UNGATED.get(self.family, self.family)
+        return ActivationConfig(family, {**self.settings, "gated": False})
+
     def _ours(self, name: str, otherwise: Scalar) -> Scalar:
         family = find_family(self.family)
         if name in family.user_arguments or name not in family.settings:
@@ -159,9 +170,10 @@ FAMILIES = {
     )
 }
 # The gated linear units of Shazeer (2020) are families too, but fit only a transformer.
+_UNGATED: dict[str | CodeReference, str] = {"swiglu": "swish", "geglu": "gelu", "reglu": "relu"}
 BUILT_IN_FAMILIES = FAMILIES | {
-    name: Family(name, FAMILIES[ungated].target, {"gated": Choice(True, (True,))})
-    for name, ungated in {"swiglu": "swish", "geglu": "gelu", "reglu": "relu"}.items()
+    str(name): Family(str(name), FAMILIES[ungated].target, {"gated": Choice(True, (True,))})
+    for name, ungated in _UNGATED.items()
 }
 ALIASES = {
     "silu": "swish",

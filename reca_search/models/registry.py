@@ -71,7 +71,7 @@ ARCHITECTURES = {
 }
 GPT = Architecture(
     "gpt",
-    "reca_search.models.transformer:GPT",
+    "reca_search.models.transformer:refuse_images",
     {
         "layers": Number(4, 1, 256, integer=True),
         "heads": Number(4, 1, 256, integer=True),

@@ -3,7 +3,9 @@
 import math
 import pickle
 import shutil
+from contextlib import chdir
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,21 +16,38 @@ from reca_search.models.registry import configure_model
 from reca_search.store.folder import adapter
 from reca_search.tasks.registry import TASKS
 from reca_search.tasks.task import TaskSummary
-from reca_search.training.recipes import STANDARD
+from reca_search.training.recipes import find_recipe
 from reca_search.training.records import RunConfig
 from reca_search.training.trainer import Trainer
+from tests.tasks.language.texts import sentences
 from tests.tasks.toy import TOY
 
 KINDS = {**TASKS, "toy": TOY}
-# A small `data` section, another that gives other data, and a model.
+# A small `data` section, another that gives other data, a model and its settings.
 SAMPLES = {
     "image_classification": (
         {"dataset": "digits", "per_class": 40},
         {"dataset": "digits", "per_class": 30},
         "small_cnn",
+        {},
     ),
-    "toy": ({}, {"rows": 50}, "small_cnn"),
+    "language_modelling": (
+        {"dataset": "one.txt"},
+        {"dataset": "other.txt"},
+        "gpt",
+        {"layers": 1, "width": 16},
+    ),
+    "toy": ({}, {"rows": 50}, "small_cnn", {}),
 }
+FILES = {"one.txt": sentences(20_000), "other.txt": sentences(20_000, seed=1)}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _among_the_files(tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("samples")):
+        for file, text in FILES.items():
+            Path(file).write_text(text)
+        yield
 
 
 def prepared(name, sample=0):
@@ -48,8 +67,11 @@ def task(name):
 
 @pytest.fixture
 def config(name):
-    recipe = replace(STANDARD, epochs=6, batch_size=32, learning_rate=0.05, augment=False)
-    return RunConfig(configure("reca"), configure_model(SAMPLES[name][2]), recipe, seed=0)
+    *_, model, settings = SAMPLES[name]
+    usual = find_recipe("standard", model)
+    rate = 0.01 if usual.optimizer == "adamw" else 0.05
+    recipe = replace(usual, epochs=6, steps=0, batch_size=32, learning_rate=rate, augment=False)
+    return RunConfig(configure("reca"), configure_model(model, **settings), recipe, seed=0)
 
 
 def inputs_of(batches):
