@@ -24,7 +24,7 @@ import psutil
 ROOT = Path(__file__).parents[1]
 STUDY = ROOT / "studies" / "cifar100_resnet32.yaml"
 TINY = ["data.dataset=digits", "data.per_class=20", "model=small_cnn"]
-_TINY_PEER = ["model=resnet20", "data.image_size=8", "finals.tune=false"]
+_TINY_PEER = ["model=resnet20", "data.image_size=8", "finals.tune=false", "resources.parallel=1"]
 
 
 class Skipped(Exception):
