@@ -49,9 +49,9 @@ def most_bytes(study: Study, task: Task) -> int:
 
 def compiles(study: Study, task: Task) -> bool:
     """Whether on a GPU the runs are long enough to be compiled."""
-    batch_size = contenders(study)[0].draw().recipe.batch_size
-    steps = study.training.epochs * task.batches("train", "cpu").steps(batch_size)
-    return steps >= STEPS_WORTH_COMPILING
+    recipe = contenders(study)[0].draw().recipe
+    steps_per_pass = task.batches("train", "cpu").steps(recipe.batch_size)
+    return recipe.steps_in(recipe.epochs, steps_per_pass).stop >= STEPS_WORTH_COMPILING
 
 
 def early_plan(study: Study, nodes: list[Node]) -> ResourcePlan | None:
