@@ -35,11 +35,11 @@ SAMPLES = {
         {"dataset": "one.txt"},
         {"dataset": "other.txt"},
         "gpt",
-        {"layers": 1, "width": 16},
+        {"layers": 1, "heads": 1, "width": 32},
     ),
     "toy": ({}, {"rows": 50}, "small_cnn", {}),
 }
-FILES = {"one.txt": sentences(20_000), "other.txt": sentences(20_000, seed=1)}
+FILES = {"one.txt": sentences(30_000), "other.txt": sentences(30_000, seed=1)}
 
 
 @pytest.fixture(scope="module", autouse=True)
