@@ -17,10 +17,10 @@ from reca_search.config.domains import (
 from reca_search.errors import InputError
 from reca_search.keys import Key, KeyPath, read_mapping, under
 from reca_search.settings import quoted, spelling
-from reca_search.user_code.reference import CodeReference, is_reference
+from reca_search.user_code.reference import LIBRARIES, CodeReference, is_reference
 from reca_search.user_code.sources import read_code, sources_of
 
-_OWN = r"\.py:\w+$"
+_OWN = rf"\.py:\w+$|^({'|'.join(LIBRARIES)}):"
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ def _read_entry(found: Any, settings: Any, fixed: bool) -> Entry:
 
 
 def _write_entry(entry: Entry) -> dict[str, Any]:
-    key = entry.key if isinstance(entry.key, str) else f"{code_folder(entry.key)}/{entry.key}"
+    key = str(entry.key)
+    if isinstance(entry.key, CodeReference) and not entry.key.in_library:
+        key = f"{code_folder(entry.key)}/{key}"
     return {key: {name: write_domain(domain) for name, domain in entry.domains.items()}}
 
 
@@ -112,7 +114,7 @@ def entries(
 
 def _longer_names(entry: Entry) -> list[str]:
     """Its name, and for a user's code ever more exact ones."""
-    if isinstance(entry.key, str):
+    if isinstance(entry.key, str) or entry.key.in_library:
         return [entry.name]
     root, file = sources_of(entry.key).root, PurePosixPath(entry.key.file)
     in_file = f"{file.stem}:{entry.key.name}"

@@ -25,7 +25,7 @@ def weight_bytes(model: ModelConfig, classes: int, shape: tuple[int, ...]) -> in
     """The size of a user's model, found without allocating it; 0 if its factory needs values."""
     factory = factory_of(model, classes, tuple(shape))
     # A live factory might keep what it builds, and hand out layers without values ever after.
-    if factory.reference.digest in live_objects:
+    if factory.reference.digest in live_objects and not factory.reference.in_library:
         return 0
     return _weight_bytes(factory.reference, classes, factory.shape, (*factory.settings.items(),))
 

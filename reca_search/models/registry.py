@@ -1,4 +1,4 @@
-"""The architectures and their settings. Only a user's own model makes this import torch."""
+"""The architectures and their settings. A built-in one is found without importing torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -80,6 +80,7 @@ GPT = Architecture(
     },
 )
 BUILT_IN_MODELS = {**ARCHITECTURES, GPT.name: GPT}  # those for images, and the language model
+_OTHER_MODELS = "torchvision:NAME, timm:NAME, or your own as file.py:factory"
 
 
 def model_label(key: str | CodeReference) -> str:
@@ -91,7 +92,11 @@ def find_architecture(given: str | CodeReference | Target) -> Architecture:
     """The registered architecture that a name spells, or the one that a user's code builds."""
     key = as_reference(given)
     if isinstance(key, str):
-        return BUILT_IN_MODELS[match(key, BUILT_IN_MODELS, "model", "your own as file.py:factory")]
+        return BUILT_IN_MODELS[match(key, BUILT_IN_MODELS, "model", _OTHER_MODELS)]
+    if key.in_library:
+        from reca_search.models.libraries.factory import register_factory  # which imports torch
+
+        key = register_factory(key)
     supplied = ["classes", "num_classes", "input_shape", "activation"]
     advice = "For the data's own sizes, take `classes` or `num_classes`, and `input_shape`"
     settings = settings_of(arguments_of(load(key)), supplied, advice)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 def code_digest(file: str, name: str, files: Mapping[str, bytes]) -> str:
     """The digest of `name` in `file`, which is one of `files`, wherever they lie together."""
     meanings = {path: _meaning(source) for path, source in files.items()}
-    entry = meanings.pop(file, None)
+    entry = meanings.pop(file, file)  # a library's network has only its name
     folder = posixpath.dirname(f"/{file}")
     others = {posixpath.relpath(f"/{path}", folder): each for path, each in meanings.items()}
     return hashlib.sha256(json.dumps([name, entry, others], sort_keys=True).encode()).hexdigest()

@@ -27,6 +27,8 @@ def as_reference(given: str | CodeReference | Target) -> str | CodeReference:
 def load(reference: CodeReference, afresh: bool = False) -> Target:
     """What `reference` names. `afresh` runs its modules again, so that they hold no old state."""
     found = live_objects.get(reference.digest)
+    if found is None and reference.in_library:
+        raise InputError(f"{reference} names a network, which belongs under `model`")
     if found is None and (pickled := sources_of(reference).pickled):
         found = pickle.loads(pickled)
     if found is None:

@@ -13,7 +13,7 @@ from reca_search.errors import InputError
 from reca_search.settings import quoted, user_path
 from reca_search.user_code.digest import code_digest
 from reca_search.user_code.imports import SITE_FOLDERS, find_files
-from reca_search.user_code.reference import CodeReference
+from reca_search.user_code.reference import LIBRARIES, CodeReference
 from reca_search.user_code.tracebacks import user_files
 
 Target = Callable[..., Any]
@@ -41,6 +41,9 @@ def read_code(target: str | Target, base: Path = Path()) -> CodeReference:
         return _read_live(target)
     if target in _by_live_name:
         return _by_live_name[target]
+    library, _, name = target.partition(":")
+    if library in LIBRARIES:
+        return _remember(library, name.strip(), Sources({}))
     path, _, name = target.rpartition(":")
     file = (base / user_path(path)).resolve()
     if not file.is_file():

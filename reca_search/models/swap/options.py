@@ -10,5 +10,6 @@ class SwapOptions:
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     channel_dim: int | None = None
+    blend: bool = False  # whether each new activation starts as the one that it replaces
     # Weights that format 1 stored fit only the sites and axes that its rules chose.
     format_1_rules: bool = False

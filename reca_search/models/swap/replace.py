@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import nn
 
+from reca_search.activations.adapters import FunctionActivation
+from reca_search.activations.blend import Blend
 from reca_search.activations.factory import make_activation
 from reca_search.activations.registry import ORIGINAL, ActivationConfig, configure, find_family
 from reca_search.errors import InputError
@@ -27,20 +29,24 @@ def swap(
     *,
     include: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
+    blend: bool | None = None,
     **settings: object,
 ) -> nn.Module:
     """A copy of `model` with a new activation module wherever it calls ReLU or one of its kin.
 
     `example_input` is a batch, a tuple of arguments or a dict of keyword arguments; the model is
     run on it to find the sites, their shapes and their channel axes. `channel_dim` sets one axis
-    for all sites. `include` and `exclude` take module names or glob patterns. `settings` are the
-    family's.
+    for all sites. `include` and `exclude` take module names or glob patterns. With `blend`, each
+    starts as the function that it replaces, until `activations.set_blend` moves it. `settings` are
+    the family's.
     """
     family: Any = activation
     if isinstance(activation, ActivationConfig):
         family, default = activation.family, find_family(activation.family).settings.get("l2")
         unstated = ("l2", getattr(default, "default", None))
         settings = dict(each for each in activation.settings.items() if each != unstated) | settings
+    if blend is not None and "blend" in find_family(family).settings:  # an argument of a user's
+        settings["blend"], blend = blend, None
     config = configure(family, **settings)
     if config.family == ORIGINAL:
         raise InputError("`original` is the model as it is, so there is nothing to swap")
@@ -57,7 +63,7 @@ def swap(
             "reca_search.activations.parameter_groups(model, weight_decay)"
         )
     include, exclude = ((x,) if isinstance(x, str) else tuple(x) for x in (include, exclude))
-    options = SwapOptions(include, exclude, channel_dim)
+    options = SwapOptions(include, exclude, channel_dim, bool(blend))
     return replace_activations(model, config, example_input, options)
 
 
@@ -67,7 +73,7 @@ def replace_activations(
     """As `swap`, for a caller that applies the family's `l2` itself."""
     config = configure(config.family, **config.settings)
     selection = select_sites(model, example, options, config.granularity == "neuron")
-    _replace(selection, config, example)
+    _replace(selection, config, example, options.blend)
     if selection.unreached:
         names = ", ".join(selection.unreached)
         warnings.warn(f"The example did not reach {names}; calling these raises an error", None, 3)
@@ -82,9 +88,12 @@ def describe_swap(
     selection = select_sites(model, example, options, config.granularity == "neuron")
     lines = describe_sites(selection, _apply_placement(selection, config))
     before = run_example(copy_model(selection.model), example, training=False)
-    _replace(selection, config, example)
+    _replace(selection, config, example, blend=False)
     after = run_example(selection.model, example, training=False)
-    return [*lines, f"With {config.family}, {describe_change(before, after)}"]
+    lines.append(f"With {config.family}, {describe_change(before, after)}")
+    if options.blend:
+        lines.append("Blended: each starts as the original, and ends as the new activation alone")
+    return lines
 
 
 def same_as_format_1(model: nn.Module, example: Example) -> bool:
@@ -104,13 +113,16 @@ def same_as_format_1(model: nn.Module, example: Example) -> bool:
         return False
 
 
-def _replace(selection: Selection, config: ActivationConfig, example: Example) -> None:
+def _replace(selection: Selection, config: ActivationConfig, example: Example, blend: bool) -> None:
     like = next((p for p in selection.model.parameters() if p.is_floating_point()), None)
     new = {}
     for site in _apply_placement(selection, config):
         call = site.calls[0]
         dtype = call.dtype if like is None else like.dtype
-        new[site] = _make_for_site(config, call).to(call.device, dtype)
+        module = _make_for_site(config, call)
+        if blend:
+            module = Blend(_original(selection.model, call), module)
+        new[site] = module.to(call.device, dtype)
     install(selection, new)
     _verify(selection.model, new, selection.evaluation, example)
 
@@ -147,6 +159,18 @@ def _make_for_site(config: ActivationConfig, call: ActivationCall) -> nn.Module:
             "or a factory that takes `activation`"
         )
     return module
+
+
+def _original(model: nn.Module, call: ActivationCall) -> nn.Module:
+    """A module that computes what the call does."""
+    if call.function is None:
+        return copy_model(model.get_submodule(call.slot))
+    if call.title.startswith(("prelu", "rrelu")):  # whose arguments change as the model trains
+        raise InputError(
+            f"the function {call.title} in {call.module or 'the model'} cannot be blended. Use "
+            "its module, or exclude it"
+        )
+    return FunctionActivation(call.function, {})
 
 
 def _verify(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from torch import fx, jit, nn
 
+from reca_search.activations.blend import Blend
 from reca_search.activations.reflected import ConcatenatedReLU, ReflectedReLU
 from reca_search.errors import InputError
 from reca_search.models.swap.call_sites import CallSite, RoutingPlan, find_sites, method_title
@@ -95,7 +96,7 @@ def _refuse_opaque(model: nn.Module, format_1_rules: bool) -> None:
             why = "is compiled or traced; swap the original model first"
         elif isinstance(module, nn.RNN | nn.RNNCell) and module.nonlinearity == "relu":
             why = "computes its ReLU inside one fused operation"
-        elif hasattr(module, ROUTES):
+        elif hasattr(module, ROUTES) or isinstance(module, Blend):
             why = "was swapped before; swap the original model"
         elif isinstance(module, ReflectedReLU | ConcatenatedReLU):
             why = "widens its layer, which the next one is built for"

@@ -67,6 +67,7 @@ class ActivationCall:
     formula: Place | None = None  # of an inline formula that it is a part of
     in_squeeze_excite: bool = False
     write_back: bool = False  # it works in place, and the model goes on to read its input
+    function: Callable[[Tensor], Tensor] | None = None  # of a functional call, with its arguments
 
     @property
     def module(self) -> str:
@@ -81,6 +82,10 @@ class Trace:
     calls: list[ActivationCall]
     branching: set[Method]  # those that test a tensor's value
     hand_written: list[Place]  # inline, and with no rectifier
+
+
+def _call(function: Callable[..., Tensor], args: Any, kwargs: Any, x: Tensor) -> Tensor:
+    return function(x, *args, **kwargs)
 
 
 def run_example(model: nn.Module, example: Example, training: bool, failure: str = "") -> Any:
@@ -168,6 +173,8 @@ class _Recorder(TorchFunctionMode):
         if func in RECTIFYING_FUNCTIONS:
             self._depth += 1
             result = self._record("", name, tree_leaves((args, kwargs))[0], func(*args, **kwargs))
+            named = {key: value for key, value in kwargs.items() if key != "input"}
+            self.trace.calls[-1].function = partial(_call, func, args[1:], named)
             self._depth -= 1
             return result
         result = func(*args, **kwargs)

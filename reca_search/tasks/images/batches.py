@@ -50,12 +50,13 @@ class Batches:
             "full": slice(full),
             "test": slice(full, None),
         }[part]
-        images, labels = _load(dataset.folder, dataset.shape, self.device)
+        self._stored_shape = dataset.enlarged_from or dataset.shape
+        images, labels = _load(dataset.folder, self._stored_shape, self.device)
         self._images, self._labels = images[rows], labels[rows]
         # Repeated along a row of pixels, because a loop over three channels does not vectorise.
         mean, std = torch.tensor([dataset.mean, dataset.std], dtype=torch.float32)
-        self._scale = (1 / (255 * std)).repeat(dataset.shape[2], 1).to(self.device)
-        self._shift = (-mean / std).repeat(dataset.shape[2], 1).to(self.device)
+        self._scale = (1 / (255 * std)).repeat(self._stored_shape[2], 1).to(self.device)
+        self._shift = (-mean / std).repeat(self._stored_shape[2], 1).to(self.device)
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -71,7 +72,7 @@ class Batches:
         moves = None
         if augment:
             # An eighth of the side is the usual 4 pixels on CIFAR.
-            reach = round(min(self.dataset.shape[1:]) / 8)
+            reach = round(min(self._stored_shape[1:]) / 8)
             down, right = random.integers(-reach, reach + 1, (2, len(self)))
             flip = random.integers(0, 1 + self.dataset.mirror, len(self))
             moves = torch.from_numpy(np.stack([down, right, flip], axis=1)).to(self.device)
@@ -99,7 +100,12 @@ class Batches:
             images = images.to(self.device, non_blocking=True)
             if moves is not None:
                 images = _moved(images, moves[block])
-            images = images.float().mul_(self._scale).add_(self._shift).permute(0, 3, 1, 2)
+            channels, *size = self.dataset.shape
+            images = images.expand(-1, -1, -1, channels).float()
+            images = images.mul_(self._scale).add_(self._shift).permute(0, 3, 1, 2)
+            if size != [*images.shape[2:]]:
+                # With `antialias`, this is Pillow's filter, by which an export reads its files.
+                images = F.interpolate(images, size, mode="bicubic", antialias=True)
             yield from zip(images.split(batch_size), labels[block].split(batch_size), strict=True)
 
 

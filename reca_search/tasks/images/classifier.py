@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from reca_search.activations.registry import ActivationConfig
 from reca_search.errors import InputError
 from reca_search.models.build import build_model
+from reca_search.models.libraries.weights import weights_from
 from reca_search.models.outputs import main_output
 from reca_search.models.registry import ModelConfig
 from reca_search.models.swap.options import SwapOptions
@@ -22,7 +23,7 @@ from reca_search.settings import user_path
 from reca_search.tasks.images.data import pictures
 from reca_search.tasks.task import EXPORT_KEY
 from reca_search.user_code.reference import CodeReference, is_reference
-from reca_search.user_code.sources import Sources, provide
+from reca_search.user_code.sources import Sources, provide, read_code
 
 _OVERSHOOT = 0.25  # past [0, 1], which resampling or added noise can explain
 
@@ -81,10 +82,12 @@ def load_model(path: str | Path, trust_code: bool = False) -> Classifier:
     path = user_path(path)
 
     def code(stored: Any) -> Any:
-        """A built-in's name as it is, or the user's code, ready to run."""
+        """A built-in's or a library's network as it is named, or the user's code, ready to run."""
         if isinstance(stored, str) and not is_reference(stored):
             return stored
         reference = stored if isinstance(stored, str) else CodeReference(**stored)
+        if isinstance(reference, CodeReference) and reference.in_library:
+            return read_code(str(reference))
         if not trust_code:
             raise InputError(
                 f"{path} runs the code of {reference}; if you trust it, pass trust_code=True"
@@ -113,7 +116,9 @@ def load_model(path: str | Path, trust_code: bool = False) -> Classifier:
         raise InputError(f"cannot read {path}: {error}") from error
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a model that `export` wrote ({error!r})") from error
-    network = build_model(model, classes, shape, activation, seed=about["config"]["seed"])
+    # The file has all the weights, so a pretrained network needs none of its library's.
+    with weights_from({model.name: None} if isinstance(model.name, CodeReference) else {}):
+        network = build_model(model, classes, shape, activation, seed=about["config"]["seed"])
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:

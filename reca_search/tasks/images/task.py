@@ -1,10 +1,12 @@
 """Image classification: cross-entropy on a folder of images or a named data set."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +14,7 @@ from reca_search.activations.registry import ActivationConfig
 from reca_search.errors import InputError
 from reca_search.models import own
 from reca_search.models.build import build_model
+from reca_search.models.libraries.weights import fetch_weights, weights_digest, weights_from
 from reca_search.models.registry import ModelConfig
 from reca_search.tasks.images import classifier, scoring
 from reca_search.tasks.images.batches import Batches
@@ -22,11 +25,16 @@ from reca_search.tasks.images.data.sources import needs_download
 from reca_search.tasks.images.data.stand_in import stand_in
 from reca_search.tasks.metric import Scores
 from reca_search.tasks.task import Batch, Part, Task, TaskSummary
+from reca_search.user_code.reference import CodeReference
+
+_WEIGHTS_FILE = "weights-{}.safetensors"  # in the task's folder, by their digest
 
 
 @dataclass(frozen=True)
 class ImageClassification(Task):
     dataset: Dataset
+    # The digest of each pretrained network's weights, or None where random ones stand in.
+    weights: Mapping[CodeReference, str | None] = field(default_factory=dict)
 
     # A deep ResNet can start at a loss of hundreds and still learn, but not at this.
     hopeless_loss = 1e6
@@ -39,15 +47,26 @@ class ImageClassification(Task):
         scratch: Path | None = None,
         stored: TaskSummary | None = None,
     ) -> "ImageClassification":
+        pretrained = data.libraries.pretrained if data.libraries else ()
+        weights: dict[CodeReference, str | None] = dict.fromkeys(pretrained)
+        weight_files = {}
+        for network in () if scratch else pretrained:
+            notify(f"Getting the pretrained weights of {network}")
+            state = fetch_weights(network)
+            weights[network] = digest = weights_digest(state)
+            weight_files[_WEIGHTS_FILE.format(digest)] = safetensors.torch.save(state)
         if scratch and needs_download(data.dataset):
             note = f"{data.dataset} is still to be downloaded, so its classes are only numbered"
-            return cls.of(replace(stand_in(data, scratch), notes=(note,)))
-        return cls.of(
-            prepare(data, notify, stored.fingerprint.partition(",")[0] if stored else None)
-        )
+            dataset = replace(stand_in(data, scratch), notes=(note,))
+        else:
+            images = stored.fingerprint.partition(",")[0] if stored else None
+            dataset = prepare(data, notify, images, weight_files)
+        return cls.of(_as_libraries_take_it(dataset) if data.libraries else dataset, weights)
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "ImageClassification":
+    def of(
+        cls, dataset: Dataset, weights: Mapping[CodeReference, str | None] | None = None
+    ) -> "ImageClassification":
         """The task on decoded images."""
         kept = ("classes", "shape", "mean", "std", "mirror", "pixel_range")
         summary = scoring.summarize(
@@ -57,7 +76,18 @@ class ImageClassification(Task):
             np.bincount(np.load(dataset.folder / LABELS_FILE)[-dataset.test_size :]).tolist(),
             {name: getattr(dataset, name) for name in kept},
         )
-        return cls(summary, dataset.folder, dataset.notes, dataset)
+        if digests := {str(network): digest for network, digest in (weights or {}).items()}:
+            facts = {
+                f"Pretrained weights of {name}": digest or "not fetched, so random ones stand in"
+                for name, digest in digests.items()
+            }
+            summary = replace(
+                summary,
+                fingerprint=f"{summary.fingerprint}, {sorted(digests.items())} at {dataset.shape}",
+                facts={**summary.facts, **facts},
+                details={**summary.details, "pretrained": digests},
+            )
+        return cls(summary, dataset.folder, dataset.notes, dataset, weights or {})
 
     def batches(self, part: Part, device: str) -> Batches:
         return Batches(replace(self.dataset, folder=self.folder), part, device)
@@ -67,7 +97,17 @@ class ImageClassification(Task):
 
     def build_model(self, model: ModelConfig, activation: ActivationConfig, seed: int) -> nn.Module:
         classes = len(self.dataset.classes)
-        return build_model(model, classes, self.dataset.shape, activation, seed=seed)
+        with self._own_weights():
+            return build_model(model, classes, self.dataset.shape, activation, seed=seed)
+
+    def _own_weights(self) -> AbstractContextManager[None]:
+        """The copies in `folder`, which reach a worker as the images do."""
+        return weights_from(
+            {
+                network: self.folder / _WEIGHTS_FILE.format(digest) if digest else None
+                for network, digest in self.weights.items()
+            }
+        )
 
     def check_outputs(self, outputs: Tensor, count: int) -> None:
         expected = (count, len(self.dataset.classes))
@@ -106,8 +146,19 @@ class ImageClassification(Task):
     def describe_model(self, model: ModelConfig, activation: ActivationConfig) -> list[str]:
         images, _ = next(self.batches("train", "cpu").training(4, 0, 0, augment=False))
         classes = len(self.dataset.classes)
-        return own.describe_own_model(model, activation, classes, images.contiguous())
+        with self._own_weights():
+            return own.describe_own_model(model, activation, classes, images.contiguous())
 
     @classmethod
     def to_onnx(cls, export: Path) -> bytes:
         return classifier.to_onnx(export)
+
+
+def _as_libraries_take_it(dataset: Dataset) -> Dataset:
+    """In colour, and for pretrained networks in their own size and normalisation."""
+    channels, *size = dataset.shape
+    mean, std = dataset.mean * (3 // channels), dataset.std * (3 // channels)
+    if preprocessing := dataset.config.preprocessing:
+        size, mean, std = [preprocessing.side] * 2, preprocessing.mean, preprocessing.std
+    shape = 3, size[0], size[1]
+    return replace(dataset, shape=shape, mean=mean, std=std, enlarged_from=dataset.shape)

@@ -1,15 +1,17 @@
 """The keys under `data` in a study of images."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ValidationInfo
 
 from reca_search.cache import data_root
 from reca_search.errors import InputError
 from reca_search.keys import Key, Section, count, one_of, read_scalar
+from reca_search.models.libraries.network import Preprocessing
 from reca_search.settings import Choice, match, user_path
 from reca_search.tasks.images.data.registry import SOURCES
+from reca_search.user_code.reference import CodeReference
 
 BUILT_IN = "builtin:"
 
@@ -37,6 +39,13 @@ def _read_dataset(value: Any, info: ValidationInfo) -> str:
             f"folder, or {BUILT_IN}{name} for the named set"
         )
     return name
+
+
+class LibraryInputs(NamedTuple):
+    """What a study's library networks need beyond colour images: only pretrained ones need any."""
+
+    pretrained: tuple[CodeReference, ...] = ()
+    preprocessing: Preprocessing | None = None
 
 
 class DataConfig(Section):
@@ -68,3 +77,18 @@ class DataConfig(Section):
             "Whether a class's subfolders, such as patients, each stay in one split", False, True
         ),
     ] = None
+    _libraries: LibraryInputs | None = None  # no key: it follows from `model`
+
+    @property
+    def libraries(self) -> LibraryInputs | None:
+        return self._libraries
+
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        """That of the study's pretrained networks."""
+        return self._libraries.preprocessing if self._libraries else None
+
+    def for_libraries(self, inputs: LibraryInputs) -> "DataConfig":
+        copy = self.model_copy()
+        copy._libraries = inputs
+        return copy

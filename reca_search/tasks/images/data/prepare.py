@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
+from functools import partial
 from math import prod, sqrt
 from pathlib import Path
 
 import numpy as np
 
 from reca_search import files
-from reca_search.cache import Notify, cache_root, fill
+from reca_search.cache import Notify, cache_root, digest_of, fill
 from reca_search.errors import InputError
 from reca_search.tasks.images.data.config import DataConfig
 from reca_search.tasks.images.data.decoded import Decoded, Rows
@@ -23,25 +25,34 @@ BLOCK_BYTES = 2**20
 
 
 def prepare(
-    config: DataConfig, progress: Notify = lambda _: None, stored_fingerprint: str | None = None
+    config: DataConfig,
+    progress: Notify = lambda _: None,
+    stored_fingerprint: str | None = None,
+    beside: Mapping[str, bytes] | None = None,
 ) -> Dataset:
     """Download, decode and split the data, doing only what the cache does not hold yet.
 
     Format 1 sampled even large images by their pixels, and gave an image in two classes the first.
     Given its `stored_fingerprint`, a study of that time gets its own images again.
+    `beside` holds further files for the folder, under names that stand for their content.
     """
+    finish = partial(_prepare, config=config, progress=progress, beside=beside or {})
     if source := SOURCES.get(config.dataset):
-        return _prepare(decode_named(source, config.image_size, progress), config, progress)
-    dataset = _prepare(decode_own_folder(config, progress, may_sample=True), config, progress)
+        return finish(decode_named(source, config.image_size, progress))
+    dataset = finish(decode_own_folder(config, progress, may_sample=True))
     if stored_fingerprint in (None, dataset.fingerprint):
         return dataset
     whole = decode_own_folder(config, progress, may_sample=False)
-    earlier = _prepare(whole, config, progress, format_1=True)
+    earlier = finish(whole, format_1=True)
     return earlier if earlier.fingerprint == stored_fingerprint else dataset
 
 
 def _prepare(
-    table: Decoded, config: DataConfig, progress: Notify, format_1: bool = False
+    table: Decoded,
+    config: DataConfig,
+    progress: Notify,
+    beside: Mapping[str, bytes],
+    format_1: bool = False,
 ) -> Dataset:
     source = table.source
     if config.mirror and source and not source.mirror:
@@ -57,11 +68,15 @@ def _prepare(
     content = hashlib.sha256(json.dumps([table.classes, shape, sizes]).encode())
     content.update(table.digests[rows].tobytes() + table.labels[rows].tobytes())
     fingerprint = content.hexdigest()[:24]
-    folder = cache_root() / "prepared" / fingerprint
+    folder = (
+        cache_root() / "prepared" / (digest_of(fingerprint, *beside) if beside else fingerprint)
+    )
 
     def write() -> None:
         progress("Splitting the images")
         _write(folder, table, rows, shape[0], training=sizes[0] + sizes[1])
+        for name, held in beside.items():
+            files.write(folder / name, held)
 
     fill(folder, fingerprint, write, progress)
     mean, std = json.loads((folder / STATISTICS_FILE).read_text())

@@ -27,3 +27,4 @@ class Dataset:
     test_size: int
     notes: tuple[str, ...] = ()  # what was left out or rearranged, for the user to read
     pixel_range: tuple[float, float] | None = None  # black and white, if deep images were stretched
+    enlarged_from: tuple[int, int, int] | None = None  # the shape in the file, if it is another

@@ -45,6 +45,7 @@ def decode_own_folder(config: DataConfig, progress: Notify, may_sample: bool) ->
         return decode_published_folder(folder, SOURCES["tiny_imagenet"], side, progress)
     labels, parts, paths = folder.labels, folder.parts, [image.path for image in folder.images]
     groups = find_groups(folder.images, config)
+    wanted = config.preprocessing.side if config.preprocessing and not side else None
 
     def survey(function: Callable[[str], Any]) -> NDArray[Any]:
         """`function` of each file, kept in the cache."""
@@ -67,7 +68,7 @@ def decode_own_folder(config: DataConfig, progress: Notify, may_sample: bool) ->
 
     def read() -> Images:
         training = [headers[row] for row in np.flatnonzero(parts != TEST)]
-        size = (side, side) if side else _usual_size(training)
+        size = (side, side) if side else _usual_size(training, wanted)
         deep = [row for row in rows if headers[row].white]
         # The other splits set the scale only if no training image would be changed by it.
         deep = [row for row in deep if parts[row] == TRAIN] or deep
@@ -75,7 +76,8 @@ def decode_own_folder(config: DataConfig, progress: Notify, may_sample: bool) ->
         pixels = map_files(partial(pictures.read, size=size, pixel_range=scale), chosen)
         return Images(folder.classes, (*size, 3), labels[rows], parts[rows], pixels, scale)
 
-    table = decode((folder.place, side, sample), folder.version, read, progress)
+    sized = f"up to {wanted}" if wanted else side
+    table = decode((folder.place, sized, sample), folder.version, read, progress)
     groups = None if groups is None else groups[rows]
     return table._replace(paths=chosen, groups=groups, notes=notes)
 
@@ -90,10 +92,11 @@ def _digest_of_file(path: str) -> int:
         return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:7])
 
 
-def _usual_size(headers: Sequence[pictures.Header]) -> pictures.Size:
+def _usual_size(headers: Sequence[pictures.Header], wanted: int | None) -> pictures.Size:
+    """Images that are smaller than the `wanted` square are kept small, and enlarged in batches."""
     sizes = [(header.height, header.width) for header in headers]
     usual, count = Counter(sizes).most_common(1)[0]
-    if 2 * count > len(sizes) and max(usual) <= pictures.DEFAULT_SIDE:
+    if not wanted and 2 * count > len(sizes) and max(usual) <= pictures.DEFAULT_SIDE:
         return usual
-    side = min(median_low(map(min, sizes)), pictures.DEFAULT_SIDE)
+    side = min(median_low(map(min, sizes)), wanted or pictures.DEFAULT_SIDE)
     return side, side
