@@ -40,7 +40,8 @@ def test_a_pages_samples_run(page, tmp_path):
         (tmp_path / "sample.yaml").write_text(sample)
         study = read_study(tmp_path / "sample.yaml")
         if study.code:
-            assert most_bytes(study, TASKS[study.task].load().prepare(study.data, print)) > 0
+            task = TASKS[study.task].load().prepare(study.data, print, tmp_path)  # no download
+            assert most_bytes(study, task) > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reca_search.activations.blend import set_blend as set_blend
     from reca_search.activations.parametric import ParametricActivation as ParametricActivation
     from reca_search.activations.penalties import parameter_groups as parameter_groups
     from reca_search.activations.penalties import penalty as penalty
@@ -26,6 +27,7 @@ _HOMES = {
     "SquaredReLU": "activations.squared",
     "parameter_groups": "activations.penalties",
     "penalty": "activations.penalties",
+    "set_blend": "activations.blend",
     "without_kernels": "kernels.launch",
 }
 __all__ = [*_HOMES]

@@ -23,5 +23,6 @@ def export(
     path, run = write(results, out, name), choose(results, name)
     typer.echo(f"Wrote {run.name} ({run.source}) to {path}")
     if path.suffix.lower() == ".safetensors":
-        trust = ", trust_code=True" if run.record.config.code else ""
+        own_code = any(not code.in_library for code in run.record.config.code)
+        trust = ", trust_code=True" if own_code else ""
         typer.echo(f"To use it: reca_search.load_model({str(path)!r}{trust})")

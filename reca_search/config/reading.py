@@ -11,6 +11,7 @@ from reca_search.config.document import Document
 from reca_search.config.domains import Range, is_fixed
 from reca_search.config.entries import Entry, label_baselines, told_apart
 from reca_search.config.language import default_task, fitted_to_its_models
+from reca_search.config.libraries import with_library_defaults
 from reca_search.config.study import FORMAT, FinalsSettings, Study, StudySource
 from reca_search.errors import InputError
 from reca_search.keys import KeyedError, under
@@ -117,8 +118,8 @@ def _completed(study: Study) -> Study:
         if any(v is not None for _, v in study.swap) and all(
             isinstance(model.key, str) for model in study.model
         ):
-            raise InputError("this applies only to a model of your own, named as file.py:factory")
-    study = fitted_to_its_models(study)
+            raise InputError("this applies only to a model of your own, or of a library's")
+    study = with_library_defaults(fitted_to_its_models(study))
     with under("training"):
         training = study.training.completed([model.key for model in study.model])
     study = study.model_copy(update={"training": training})

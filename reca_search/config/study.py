@@ -105,11 +105,14 @@ def _read_data(value: Any, info: ValidationInfo) -> Section:
 
 
 class Swap(Section):
-    """Which activations of your own model are replaced."""
+    """Which activations of your own model, or of a library's, are replaced."""
 
     include: Annotated[tuple[str, ...] | None, _module_names("Only those in these modules")] = None
     exclude: Annotated[tuple[str, ...] | None, _module_names("None in these modules")] = None
     channel_dim: Annotated[int | None, count("The channels' axis, if not as traced", -8, 8)] = None
+    blend: Annotated[
+        bool | None, one_of("Whether each starts as the one that it replaces", False, True)
+    ] = None
 
 
 class SearchSettings(Section):

@@ -35,6 +35,10 @@ def _data_changes(old: Manifest, new: Manifest) -> Iterator[str]:
     if old.data.fingerprint == new.data.fingerprint:
         return
     yield from _changed("data.", old.data_keys, new.data_keys)
+    weights = [each.data.details.get("pretrained", {}) for each in (old, new)]
+    if changed := [*_changed("Pretrained weights of ", *weights)]:
+        yield from changed
+        return
     if old.data.sizes != new.data.sizes:
         yield f"data: {old.data.sizes} -> {new.data.sizes}"
     else:

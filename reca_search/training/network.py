@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from reca_search.activations.blend import set_blend
 from reca_search.errors import InputError
 from reca_search.models.build import count_parameters
 from reca_search.models.fast_path.forward import use_fast_path
@@ -35,6 +36,7 @@ class Network:
 def build_network(config: RunConfig, task: Task) -> Network:
     """The network on torch's default device, or the reason why it cannot learn this task."""
     model = task.build_model(config.model, config.activation, config.seed).eval()
+    set_blend(model, 0.5)  # until the first step, so that every check covers both activations
     inputs = task.blank_inputs(PROBE)
     # Seeded for lazy layers, which start here.
     with seeded_process_state(config.seed), torch.no_grad():

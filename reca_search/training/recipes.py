@@ -7,7 +7,7 @@ from typing import Literal
 from reca_search.models.registry import GPT
 from reca_search.settings import counted
 
-RecipeName = Literal["standard", "paper"]
+RecipeName = Literal["standard", "paper", "finetune"]
 Optimizer = Literal["sgd", "nesterov", "adam", "adamw"]
 ADAMS = ("adam", "adamw")
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
@@ -68,6 +68,10 @@ STANDARD = Recipe("nesterov", 200, 128, 0.1, 0.0, 5e-4, augment=True)
 LANGUAGE = Recipe(
     "adamw", 20, 12, 1e-3, 1e-4, 0.1, augment=False, steps=2000, warmup_steps=100, gradient_clip=1.0
 )
+# For pretrained weights, which the standard rate would wreck.
+FINETUNE = Recipe(
+    "adamw", 10, 32, 3e-4, 0.0, 0.01, augment=True, warmup_steps=50, gradient_clip=1.0
+)
 
 # Table 2 of the paper, which names no augmentation and no weight decay.
 PAPER = Recipe("sgd", 200, 128, 0.05, 1e-4, 0.0, augment=False)
@@ -89,7 +93,8 @@ def auto_precision(capability: tuple[int, int] | None) -> Precision:
 def find_recipe(name: RecipeName, model: object, optimizer: Optimizer | None = None) -> Recipe:
     """The named recipe for an architecture, with its own optimizer unless another is given."""
     standard = LANGUAGE if model == GPT.name else STANDARD
-    recipe = standard if name == "standard" else _PAPER_BY_MODEL.get(str(model), PAPER)
+    paper = _PAPER_BY_MODEL.get(str(model), PAPER)
+    recipe = {"standard": standard, "paper": paper, "finetune": FINETUNE}[name]
     if optimizer is None:
         return recipe
     # Adam's learning rates lie far below SGD's, so neither can take the other's.

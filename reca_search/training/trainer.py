@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from reca_search.activations.blend import set_blend
 from reca_search.tasks.task import Batch, Task
 from reca_search.training import checkpoints, probing
 from reca_search.training.cuda.graph import Replay, choose_step
@@ -21,6 +22,8 @@ from reca_search.training.step import Step, seeded
 GPU_STEPS_PER_CHECK = 100
 # With a budget in steps, all epochs but the last are scored on one batch for this many steps.
 STEPS_PER_SCORED_BATCH = 4
+# After this share of a run, a blended swap has the new activation alone.
+BLEND_SHARE_OF_STEPS = 0.25
 
 
 class Trainer:
@@ -100,10 +103,13 @@ class Trainer:
         """Run the epoch's steps, and return the mean loss."""
         recipe, device = self.config.recipe, self.step.device
         steps = self.steps_in(number)
+        blend_steps = BLEND_SHARE_OF_STEPS * self.steps_in(recipe.epochs).stop
         every = 1 if device.type == "cpu" else GPU_STEPS_PER_CHECK
         losses, sizes = torch.zeros(len(steps), device=device), []
         for index, (inputs, targets) in enumerate(self._training_batches(number)):
             rate = recipe.learning_rate_of(steps[index], self._steps_per_pass)
+            if self.config.model.swap.blend:
+                set_blend(self.step.model, min(1, (steps[index] + 1) / blend_steps))
             losses[index] = self.chosen_step(inputs, targets, rate)
             sizes.append(len(targets))
             due = index % every == 0 or index == len(steps) - 1

@@ -27,6 +27,15 @@ REFERENCES = {
 }
 
 
+def _blending(results: StudyAnalysis) -> list[str]:
+    if not any(each.config.model.swap.blend for each in results.finals.contest.finalists):
+        return []
+    return [
+        "Each new activation was blended in linearly from the network's own over the first "
+        "quarter of the steps, and was trained and scored alone from then on."
+    ]
+
+
 def _tuning(results: StudyAnalysis) -> str:
     finalists = results.finals.contest.finalists
     rates = listed([f"{f.config.recipe.learning_rate:.3g} for {f.name}" for f in finalists])
@@ -90,6 +99,7 @@ def methods(results: StudyAnalysis) -> list[str]:
         f"The activations' settings were chosen on validation data, in "
         f"{counted(len(results.records), 'trial')} proposed by Optuna (Akiba et al., 2019)"
         + (" and pruned by successive halving (Li et al., 2020)." if pruned else "."),
+        *_blending(results),
         _tuning(results),
         f"Each finalist was then retrained on {seeds} fresh seeds, the same for all, on the "
         "training and validation data together, and scored once on the test data.",
