@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from reca_search.activations.registry import ActivationConfig, configure
 from reca_search.errors import InputError
+from reca_search.kernels.attention import causal_attention
+from reca_search.kernels.linear import linear
 from reca_search.models.layers import Linear
 from reca_search.models.registry import ModelConfig
 from reca_search.models.seeding import derived_seed
@@ -33,9 +35,7 @@ class Attention(nn.Module):
         self.qkv, self.out = _projection(width, 3 * width), _projection(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        return self.out(mixed.transpose(1, 2).flatten(2))
+        return self.out(causal_attention(self.qkv(x), self.heads))
 
 
 class MLP(nn.Module):
@@ -94,7 +94,7 @@ class GPT(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.tokens(tokens) + self.positions.weight[: tokens.shape[1]]
-        return nn.functional.linear(self.norm(self.blocks(x)), self.tokens.weight)
+        return linear(self.norm(self.blocks(x)), self.tokens.weight)
 
 
 def build_gpt(model: ModelConfig, activation: ActivationConfig, seed: int) -> GPT:
