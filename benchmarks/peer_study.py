@@ -2,7 +2,7 @@
 
     python -m benchmarks.peer_study JOB.json
 
-The job holds a study's settings, its trials, its final runs and the folder of its prepared images,
+The job holds a study's settings, the runs of its three stages and the folder of its prepared images,
 so that both sides train on the same pixels. The peer has ReCA's formula as printed, torchvision's
 transforms in a `DataLoader`, `OptunaSearch` and `ASHAScheduler`, with actors reused and one trial
 on each core.
@@ -121,8 +121,12 @@ def train(config: dict[str, Any], job: dict[str, Any]) -> None:
         {"params": others, "weight_decay": job["weight_decay"]},
         {"params": own, "weight_decay": 2 * config.get("reca.l2", 0)},
     ]
-    optimizer = torch.optim.SGD(groups, job["learning_rate"], momentum=0.9, nesterov=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, job["epochs"] * len(training))
+    own_rate = config.get("reca.learning_rate", "shared")
+    optimizers = [] if own_rate == "shared" else [torch.optim.Adam([groups.pop()], own_rate)]
+    rate = config["training.learning_rate"]
+    optimizers.append(torch.optim.SGD(groups, rate, momentum=0.9, nesterov=True))
+    steps = job["epochs"] * len(training)
+    schedules = [torch.optim.lr_scheduler.CosineAnnealingLR(each, steps) for each in optimizers]
     forward = torch.compile(model) if job["tuned"] else model
     mixed = partial(torch.autocast, device, torch.bfloat16, job["tuned"] and device == "cuda")
     for epoch in range(1, job["epochs"] + 1):
@@ -130,10 +134,10 @@ def train(config: dict[str, Any], job: dict[str, Any]) -> None:
         for images, labels in training:
             with mixed():
                 loss = F.cross_entropy(forward(images.to(device)), labels.to(device))
-            optimizer.zero_grad()
+            model.zero_grad()
             loss.backward()
-            optimizer.step()
-            schedule.step()
+            for each in (*optimizers, *schedules):
+                each.step()
             if config["activation"] == "reca":
                 with torch.no_grad():
                     for parameter in own:
@@ -154,7 +158,7 @@ def suggest(trials: list[dict[str, Any]], trial: Any) -> dict[str, Any]:
 
 def main(path: Path) -> None:
     job = json.loads(path.read_text())
-    machine = this_machine(Resources(job["device"], None, None, 0))
+    machine = this_machine(Resources(device=job["device"]))
     with startup.local(machine), tempfile.TemporaryDirectory() as scratch:
         from ray import tune
         from ray.tune.schedulers import ASHAScheduler
@@ -180,12 +184,14 @@ def main(path: Path) -> None:
 
         rungs = {"grace_period": job["grace_epochs"], "reduction_factor": job["reduction"]}
         trials = last_reports(job["trials"], ASHAScheduler(max_t=job["epochs"], **rungs, **goal))
-        finals = last_reports(job["finals"], None) if job["finals"] else []
+        tuning, finals = (
+            last_reports(job[k], None) if job[k] else [] for k in ("tuning", "finals")
+        )
     found = {
         "best": max(each["top1"] for each in trials),
         "finals": [each["top1"] for each in finals],
-        "epochs": sum(each["training_iteration"] for each in trials + finals),
-        "nan": sum(each["nan"] for each in trials + finals),
+        "epochs": sum(each["training_iteration"] for each in trials + tuning + finals),
+        "nan": sum(each["nan"] for each in trials + tuning + finals),
     }
     path.with_name("found.json").write_text(json.dumps(found))
 

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import optuna
@@ -21,7 +20,7 @@ import optuna
 from benchmarks.record_curves import CURVES
 from reca_search.cluster import startup
 from reca_search.config.reading import read_study
-from reca_search.config.space import Contender, default_value, searched
+from reca_search.config.space import searched
 from reca_search.config.study import Study
 from reca_search.search import asha, sampler
 from reca_search.tasks.images.scoring import TOP1
@@ -81,64 +80,33 @@ def peer(study: Study, table: Table, seed: int) -> Steps:
         yield epoch, record if epoch == epochs else None
 
 
-def _unstable(curves: list[list[float]], low: int, high: int) -> bool:
-    """PASHA's test: whether the ranking at `high` departs from that at `low` by more than noise."""
-    both = sorted((c for c in curves if len(c) >= high), key=lambda c: -c[high - 1])
-    noise = 2 * np.std([c[low - 1] for c in both])
-    earlier = sorted((c[low - 1] for c in both), reverse=True)
-    return any(abs(c[low - 1] - score) > noise for c, score in zip(both, earlier, strict=True))
-
-
 def ours(
     study: Study,
     table: Table,
     seed: int,
     rungs: tuple[int, ...] | None = None,
-    paper_first: bool = True,
-    random_trials: int = sampler.RANDOM_TRIALS,
-    spared: int = asha.SPARED,
-    pasha: bool = False,
 ) -> Steps:
-    """The product's sampler and rung rule. Each option is a design that was weighed."""
+    """The product's sampler and rung rule."""
     study = study.changed("search", seed=seed)
-    proposer, curves, epochs = sampler.Sampler(study, TOP1), [], study.training.epochs
-    levels, top = [*(rungs or study.rungs), epochs], 1
-    generator = np.random.default_rng(seed)
-
-    def at_random(name: str, domain: Any, default: Any) -> Any:
-        return domain[generator.integers(len(domain))]
-
+    proposer, trials, epochs = sampler.Sampler(study, TOP1), [], study.training.epochs
     for number in range(study.search.trials):
-        with (
-            mock.patch.object(sampler, "RANDOM_TRIALS", random_trials),
-            mock.patch.object(
-                Contender.draw, "__defaults__", (default_value if paper_first else at_random,)
-            ),
-        ):
-            trial = proposer.propose(number)
-        record = table[_key(dict(trial.params))]
+        trial = proposer.propose(number)
+        record, rivals = table[_key(dict(trial.params))], proposer.rivals(trial, trials)
         end = len(record.curve)
-        for rung in levels[:-1] if number >= spared else ():
-            curve = record.curve[:rung]
-            # Under PASHA only a new leader at the top rung is trained on, to give an answer.
-            reduction = 10**6 if pasha and rung >= levels[top] else study.search.reduction
-            rivals = [(each[rung - 1], 0.0) for each in curves if len(each) >= rung]
-            if rung <= end and not asha.passes((curve[-1], 0.0), rivals, reduction):
+        for rung in rungs or study.rungs:
+            there = [(t.curve[rung - 1], 0.0) for t in rivals if len(t.curve) >= rung]
+            if rung <= end and not asha.passes(
+                (record.curve[rung - 1], 0.0), there, study.search.reduction
+            ):
                 end = rung
-                break
-        curves.append(record.curve[:end])
-        if pasha and levels[top] < epochs and end >= levels[top]:
-            top += _unstable(curves, levels[top - 1], levels[top])
-        state = "COMPLETE" if end == epochs else "PRUNED"
-        diverged = record.test is None and end == len(record.curve)
-        proposer.learn(
-            replace(
-                trial,
-                state=state,
-                history=History(scores={"top1": tuple(curves[-1])}),
-                diverged=diverged,
-            )
+        trial = replace(
+            trial,
+            state="COMPLETE" if end == epochs else "PRUNED",
+            history=History(scores={"top1": tuple(record.curve[:end])}),
+            diverged=record.test is None and end == len(record.curve),
         )
+        trials.append(trial)
+        proposer.learn(trial)
         yield end, record if end == epochs else None
 
 
@@ -146,12 +114,7 @@ METHODS: dict[str, Callable[..., Steps]] = {
     "peer: TPE with ASHA": peer,
     "random, unpruned": unpruned_random,
     "ours": ours,
-    "ours, one trial spared": partial(ours, spared=1),
-    "ours, random first trial": partial(ours, paper_first=False),
-    "ours, TPE after 4 trials": partial(ours, random_trials=4),
-    "ours, rungs 1, 3, 9": partial(ours, rungs=(1, 3, 9)),
     "ours, rungs 5, 10": partial(ours, rungs=(5, 10)),
-    "ours, PASHA": partial(ours, pasha=True),
 }
 
 

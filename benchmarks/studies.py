@@ -2,9 +2,12 @@
 
     python -m benchmarks.studies [whole] [searches] [tuned_searches] [waits] [growth]
 
+`--set KEY=VALUE` changes the studies that are compared with the peer.
+
 CIFAR-10 and CIFAR-100 must be under $RECA_SEARCH_DATA. Times are wall times of fresh processes.
 """
 
+import argparse
 import json
 import os
 import re
@@ -19,6 +22,7 @@ from typing import Any
 import psutil
 
 from reca_search import load
+from reca_search.cli import options
 from reca_search.config.reading import read_study
 from reca_search.config.space import parameters
 from reca_search.config.study import Study
@@ -30,6 +34,7 @@ from reca_search.tasks.images.data.prepare import prepare
 STUDIES = Path(__file__).parents[1] / "studies"
 FULL = STUDIES / "cifar100_resnet32.yaml"
 PROGRAM = [sys.executable, "-m", "reca_search"]
+CHANGES: dict[str, Any] = {}  # from the command line
 
 
 def _sets(overrides: dict[str, Any]) -> list[str]:
@@ -64,12 +69,12 @@ def _described(study: Study, runs: list[Trial] | list[Run]) -> list[dict[str, An
 
 
 def _peer(overrides: dict[str, Any], out: Path, tuned: bool) -> tuple[float, dict[str, Any]]:
-    """The peer, on the trials and finalists that our study in `out` chose."""
+    """The peer, on the runs that our study in `out` chose."""
     study, trials = read_study(FULL, overrides), StudyFolder(out).read_trials()
     dataset, recipe = prepare(study.data), trials[0].config.recipe
     job = {
         **{name: getattr(dataset, name) for name in ("shape", "mean", "std", "train_size")},
-        **{name: getattr(recipe, name) for name in ("epochs", "batch_size", "learning_rate")},
+        **{name: getattr(recipe, name) for name in ("epochs", "batch_size")},
         "weight_decay": recipe.weight_decay,
         "validation_size": dataset.validation_size,
         "test_size": dataset.test_size,
@@ -80,6 +85,7 @@ def _peer(overrides: dict[str, Any], out: Path, tuned: bool) -> tuple[float, dic
         "grace_epochs": study.search.grace_epochs,
         "reduction": study.search.reduction,
         "trials": _described(study, trials),
+        "tuning": _described(study, StudyFolder(out).read_tuning()),
         "finals": _described(study, _final_runs(out)),
         "tuned": tuned,
         # As printed, ReCA's gradients soon turn NaN, and the peer would end early with no answer.
@@ -109,13 +115,16 @@ def _training_share(out: Path) -> float:
 def _compare(scratch: Path, studies: dict[str, dict[str, Any]], tuned: bool = False) -> None:
     print("| Study | Ours | Peer | Ratio | Epochs, ours and peer | Top-1 | Training | check |")
     print("| --- | --- | --- | --- | --- | --- | --- | --- |")
-    for name, overrides in studies.items():
+    for name, shipped in studies.items():
+        overrides = shipped | CHANGES
         out = scratch / f"{name} {tuned}"
         estimate = _timed(*PROGRAM, "check", FULL, *_sets(overrides))[1].split("about ")[-1].strip()
         ours, _ = _timed(*PROGRAM, "run", FULL, "--out", out, *_sets(overrides))
         theirs, found = _peer(overrides, out, tuned)
         trials, finals = StudyFolder(out).read_trials(), _final_runs(out)
-        epochs = sum(len(t.curve) for t in trials) + sum(len(run.history) for run in finals)
+        epochs = sum(
+            len(run.history) for run in (*trials, *StudyFolder(out).read_tuning(), *finals)
+        )
         top1 = f"best {max(t.value or 0 for t in trials):.1%}, {found['best']:.1%}"
         if finals:
             scores = [0 if run.diverged else run.value for run in finals]
@@ -129,10 +138,11 @@ def _compare(scratch: Path, studies: dict[str, dict[str, Any]], tuned: bool = Fa
 
 
 def whole(scratch: Path) -> None:
-    """The shipped study with all its trials and its finals, at a twentieth of the epochs."""
+    """The shipped study through all three stages, as short as the peer ends in ten minutes."""
     # With ten classes, even few images train the finalists to above chance.
-    short = {"data.dataset": "cifar10", "training.epochs": 10} | _few_images(30)
-    _compare(scratch, {"Search and finals": short})
+    short = {"data.dataset": "cifar10", "model": "resnet20", "training.epochs": 2}
+    few = {"baselines": ["relu"], "search.trials": 8, "finals.by": None, "finals.seeds": 3}
+    _compare(scratch, {"Search, tuning and finals": short | few | _few_images(200)})
 
 
 def searches(scratch: Path, tuned: bool = False) -> None:
@@ -205,7 +215,12 @@ def growth(scratch: Path) -> None:
 SECTIONS = {each.__name__: each for each in (whole, searches, tuned_searches, waits, growth)}
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*")
+    parser.add_argument("--set", action="append", metavar="KEY=VALUE")
+    given = parser.parse_args()
+    CHANGES.update(options.overrides(given.set))
     with tempfile.TemporaryDirectory() as folder:
-        for section in sys.argv[1:] or SECTIONS:
+        for section in given.sections or SECTIONS:
             SECTIONS[section](Path(folder))
             print()
