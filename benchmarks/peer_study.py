@@ -2,8 +2,8 @@
 
     python -m benchmarks.peer_study JOB.json
 
-The job holds a study's settings, the runs of its three stages and the folder of its prepared images,
-so that both sides train on the same pixels. The peer has ReCA's formula as printed, torchvision's
+The job holds a study's settings, the runs of its three stages and the folder of its images, so
+that both sides train on the same pixels. The peer has ReCA's formula as printed, torchvision's
 transforms in a `DataLoader`, `OptunaSearch` and `ASHAScheduler`, with actors reused and one trial
 on each core.
 """

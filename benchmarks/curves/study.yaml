@@ -11,5 +11,6 @@ space:
     beta: [0.05, 0.7, 2]
     delta: [0.05, 0.7, 2]
     granularity: [layer, channel, neuron]
+    learning_rate: shared
 baselines: []
 finals: {seeds: 0}

@@ -53,6 +53,11 @@ def activations_in(
     return {name: module for name, module in made.items() if vars(module)[_MARK] == mark}
 
 
+def is_activation(module: nn.Module, family: str | CodeReference) -> bool:
+    """Whether `make_activation` made it, or what it is a copy of, for this family."""
+    return vars(module).get(_MARK) == _mark(family)
+
+
 def _mark(key: str | CodeReference) -> str:
     return key if isinstance(key, str) else key.digest
 

@@ -5,6 +5,7 @@ import os
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import safetensors.numpy
 
@@ -15,12 +16,17 @@ from reca_search.errors import InputError
 from reca_search.settings import match, user_path
 from reca_search.tasks.registry import TASKS
 from reca_search.tasks.task import EXPORT_KEY
+from reca_search.user_code.live import is_stand_in
 
 FILE_NAME = "model.safetensors"
 
 
 def choose(results: StudyAnalysis, name: str | None = None) -> KeptRun:
     """The named finalist or contender, or else the winner."""
+    if results.manifest.data.trains_itself:
+        raise InputError(
+            "a study of your own loop keeps no weights; train the winner with the loop"
+        )
     runs = results.kept_runs
     if not runs:
         raise InputError(f"{results.folder.path} has nothing to export: no trial has finished")
@@ -62,7 +68,7 @@ def _target(out: str | Path) -> Path:
 
 def _safetensors(results: StudyAnalysis, run: KeptRun) -> bytes:
     config, manifest = run.record.config, results.manifest
-    description = {
+    description: dict[str, Any] = {
         "format": manifest.format,
         "config": asdict(config),
         **manifest.data.details,
@@ -76,6 +82,9 @@ def _safetensors(results: StudyAnalysis, run: KeptRun) -> bytes:
             for code in config.code
         },
     }
+    for code in config.code:
+        if is_stand_in(description["code"][code.digest].values()):
+            raise InputError(f"an export holds its code, and {code.name} was in no file")
     try:
         weights = safetensors.numpy.load_file(run.folder.weights)
     except safetensors.SafetensorError as error:

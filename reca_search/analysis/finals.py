@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from reca_search.store.contest import Contest, Finalist
 from reca_search.store.folder import StudyFolder
 from reca_search.store.records import Manifest, Run
+from reca_search.tasks.metric import Metric
 from reca_search.tasks.task import TaskSummary
 from reca_search.training.records import Cost
 
@@ -108,6 +109,19 @@ def _standing(finalist: Finalist, runs: Sequence[Run], data: TaskSummary) -> Sta
     return Standing(finalist, tuple(runs), by_metric, by_metric[data.metric.name])
 
 
+def _scored_as_failures(by_key: Mapping[str, Standing], metric: Metric) -> dict[str, Standing]:
+    """Where what guessing scores is unknown, a diverged seed gets one far worse than any other."""
+    merits = [metric.sign * x for each in by_key.values() for x in each.scores if np.isfinite(x)]
+    worst, best = min(merits, default=0.0), max(merits, default=0.0)
+    failure = metric.sign * (worst - max(abs(worst), best - worst))
+
+    def filled(each: Standing) -> Standing:
+        scores = np.nan_to_num(each.scores, nan=failure)
+        return replace(each, scores=scores, by_metric={**each.by_metric, metric.name: scores})
+
+    return {key: filled(each) for key, each in by_key.items()}
+
+
 def read_finals(folder: StudyFolder, manifest: Manifest, contest: Contest) -> Finals:
     """Every seed that a finalist has run counts, up to the first that it has not."""
     by_key = {}
@@ -115,6 +129,8 @@ def read_finals(folder: StudyFolder, manifest: Manifest, contest: Contest) -> Fi
         runs = (folder.read_final(each, seed) for seed in manifest.final_seeds)
         ended = [run for run in itertools.takewhile(bool, runs) if run]
         by_key[each.key] = _standing(each, ended, manifest.data)
+    if not manifest.data.guessing:
+        by_key = _scored_as_failures(by_key, manifest.metric)
     candidates = sum(
         each.key in by_key or any(run.curve for run in folder.read_finals(each))
         for each in contest.everyone

@@ -19,6 +19,8 @@ def _beats_guessing(score: float, data: TaskSummary, margin: float = 0.0) -> boo
 
 def _trained(standing: Standing, data: TaskSummary) -> bool:
     """Whether it learned something on every seed, and clearly so on average."""
+    if not data.guessing:
+        return not any(run.diverged for run in standing.runs)
     each_seed = all(_beats_guessing(score, data) for score in standing.scores)
     return each_seed and _beats_guessing(standing.scores.mean(), data, data.luck)
 
@@ -45,7 +47,13 @@ def _comparisons(finals: Finals) -> Iterator[tuple[Standing, Standing, Compariso
 
 def _price(choice: Standing, reference: Standing) -> str:
     own, theirs = choice.cost, reference.cost
-    if not (own and theirs and choice.seconds_per_epoch and reference.seconds_per_epoch):
+    if not (
+        own
+        and theirs
+        and theirs.parameters
+        and choice.seconds_per_epoch
+        and reference.seconds_per_epoch
+    ):
         return ""
     return (
         f" It takes {choice.seconds_per_epoch / reference.seconds_per_epoch:.2f} times the time "
@@ -94,10 +102,11 @@ def _obstacle(finals: Finals) -> str | None:
 
 def _notes(finals: Finals) -> Iterator[str]:
     contest = finals.contest
+    failure = "guessing" if finals.data.guessing else "far worse than any other run"
     for each in finals.standings:
         if diverged := sum(run.diverged for run in each.runs):
             seeds = f"{diverged} of {len(each.runs)} seeds"
-            yield f"{each.finalist.name} diverged on {seeds}, scored as guessing."
+            yield f"{each.finalist.name} diverged on {seeds}, scored as {failure}."
     if lone := [f.name for f in contest.finalists if not contest.reference(f)]:
         yield f"The finals hold no baseline for {listed(lone)}."
     if finals.missing:
@@ -130,6 +139,14 @@ def _caveats(finals: Finals, families: Iterable[str]) -> Iterator[str]:
     for family in families:
         if family not in entered:
             yield f"{family} is not in the finals, which took only its space's finished trials."
+    if data.trains_itself:
+        ended = [run for each in finals.standings for run in each.runs if not run.diverged]
+        if any(run.loop and not run.loop.reads_final for run in ended):
+            yield (
+                "This verdict rests on validation data, which also chose the finalists and so "
+                "flatters them: the loop never reads run.final. If it is true, score on test data."
+            )
+        return
     if not _beats_guessing(finals.standings[0].scores.mean(), data, data.luck):
         guessing = data.metric.text(data.guessing[data.metric.name])
         yield (

@@ -10,7 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from reca_search import files
 from reca_search.cache import cache_root, fill
 from reca_search.store.folder import RunFolder
-from reca_search.tasks.task import Task
+from reca_search.tasks.task import BaseTask
 from reca_search.training.jobs import Job
 from reca_search.user_code.reference import CodeReference
 from reca_search.user_code.sources import Sources, provide, sources_of
@@ -36,17 +36,17 @@ def _this_node() -> str:
 class Supplies:
     """What every job of a study needs. Made on the driver, used on a worker."""
 
-    task: Task
+    task: BaseTask
     code: Mapping[CodeReference, Sources] = field(repr=False)
     file_names: tuple[str, ...]  # in the task's folder
     driver: str
 
     @classmethod
-    def offer(cls, task: Task, code: Iterable[CodeReference]) -> "Supplies":
+    def offer(cls, task: BaseTask, code: Iterable[CodeReference]) -> "Supplies":
         names = tuple(path.name for path in task.folder.iterdir())
         return cls(task, {each: sources_of(each) for each in code}, names, _this_node())
 
-    def fetch(self, job: Job) -> tuple[Task, bytes | None]:
+    def fetch(self, job: Job) -> tuple[BaseTask, bytes | None]:
         """Make the job's code known on this node, and return its task and any checkpoint."""
         for code in job.config.code:
             provide(code, self.code[code])
@@ -62,7 +62,7 @@ class Supplies:
             offset += len(chunk)
             yield chunk
 
-    def _copied_task(self) -> Task:
+    def _copied_task(self) -> BaseTask:
         """The first worker on a node to ask copies the data for all."""
         folder = cache_root() / "copied" / self.task.folder.name
 

@@ -68,11 +68,13 @@ class Worker(tune.Trainable):
         self._place = ", ".join([f"node {self._node_id[:8]}", *cards])
         # Every trial's folder on a node has the same parent.
         self._card_lock = FileLock(Path(self.logdir).with_name(f"{'-'.join(cards)}.lock"))
+        self._execution: Execution | None = None
         trace_crashes()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         order: Order = new_config["order"]
+        self.cleanup()
         self._execution = Execution(
             order.job,
             partial(self._supplies.fetch, order.job),
@@ -86,8 +88,13 @@ class Worker(tune.Trainable):
         )
         return True
 
+    def cleanup(self) -> None:
+        if self._execution:
+            self._execution.close()
+
     def step(self) -> dict[str, Any]:
         if self.iteration == 0:
             log = JobLog.begin(Path(self.logdir, "output.txt"))
             return {"placement": Placement(self._node_id, self._place, log)}
+        assert self._execution
         return {"envelope": Envelope(self._execution.advance())}

@@ -12,6 +12,7 @@ from reca_search.config.domains import Range, is_fixed
 from reca_search.config.entries import Entry, label_baselines, told_apart
 from reca_search.config.language import default_task, fitted_to_its_models
 from reca_search.config.libraries import with_library_defaults
+from reca_search.config.loop import with_its_loop
 from reca_search.config.study import FORMAT, FinalsSettings, Study, StudySource
 from reca_search.errors import InputError
 from reca_search.keys import KeyedError, under
@@ -48,7 +49,9 @@ def read_study(
     own_space = document.get("space") is not None or "space" in map(spelling, overrides or {})
 
     def default_lists() -> dict[str, Any]:
-        baselines = default_baselines(is_reference(str(document.get("model"))))
+        baselines = default_baselines(
+            is_reference(str([document.get("model"), document.get("task")]))
+        )
         return {
             "model": [],
             "space": DEFAULT_SPACE,
@@ -56,12 +59,12 @@ def read_study(
         }
 
     for dotted, value in (overrides or {}).items():
-        document.override(dotted, value, default_lists())
+        document.override(dotted, value, {"task": [], **default_lists()})
     unstated = {"name": document.name, "task": default_task(document), **default_lists()}
     values = document.with_defaults(unstated)
     try:
         study = Study.model_validate(values, context=document)
-        return _completed(_with_fair_defaults(study, defaults, own_space))
+        return _completed(with_its_loop(_with_fair_defaults(study, defaults, own_space)))
     except ValidationError as invalid:
         first = invalid.errors()[0]
         cause = first["ctx"]["error"]

@@ -17,10 +17,18 @@ from reca_search.config.entries import Entry, entries
 from reca_search.config.training import Training
 from reca_search.errors import InputError
 from reca_search.keys import Key, Section, count, one_of, read_scalar, scalar, scalar_schema
-from reca_search.models.registry import BUILT_IN_MODELS, find_architecture
+from reca_search.models.registry import (
+    BUILT_IN_MODELS,
+    Architecture,
+    find_architecture,
+    model_label,
+)
 from reca_search.settings import Choice, Number, match, quoted
-from reca_search.tasks.registry import DEFAULT_TASK, TASKS
-from reca_search.user_code.reference import CodeReference
+from reca_search.tasks.loop import MetricKeys
+from reca_search.tasks.registry import DEFAULT_TASK, LOOP_TASK, TASKS
+from reca_search.user_code.arguments import arguments_of, settings_of
+from reca_search.user_code.loading import load
+from reca_search.user_code.reference import CodeReference, is_reference
 
 FORMAT = 2  # of study folders and exports
 MOST_SEEDS = 1000
@@ -99,7 +107,32 @@ def _read_name(value: Any, _: ValidationInfo) -> str:
     return text
 
 
-def _read_data(value: Any, info: ValidationInfo) -> Section:
+def _find_loop(key: str | CodeReference) -> Architecture:
+    if isinstance(key, str):
+        raise InputError(f"{quoted(key)} is not allowed; expected file.py:function")
+    arguments = arguments_of(load(key))
+    if not arguments:
+        raise InputError(f"{key} must take `run` as its first argument")
+    return Architecture(model_label(key), key, settings_of(arguments, [*arguments][:1], ""))
+
+
+def _task(meaning: str) -> Key:
+    """A task's name; or a user's loops, which `loop.with_its_loop` then moves to `model`."""
+    loops, named = entries(meaning, _find_loop, {}), [name for name in TASKS if name != LOOP_TASK]
+
+    def read(value: Any, info: ValidationInfo) -> Any:
+        if is_reference(str(value)):
+            return loops.read(value, info)
+        return match(str(value), named, "task", "your own loop as file.py:function")
+
+    return Key(meaning, read, {"anyOf": [{"enum": named}, loops.schema]})
+
+
+def _read_data(value: Any, info: ValidationInfo) -> Any:
+    if not isinstance(info.data.get("task", DEFAULT_TASK), str):
+        if value:
+            raise InputError("your loop reads its own data, so leave this out")
+        return None
     kind = TASKS[info.data.get("task", DEFAULT_TASK)]
     return kind.data.model_validate(value, context=info.context)
 
@@ -166,10 +199,8 @@ class Study(Section):
     name: Annotated[str, Key("By default the file's stem", _read_name, {"type": "string"})] = (
         "study"
     )
-    task: Annotated[
-        str,
-        Key("What is learned", lambda v, _: match(str(v), TASKS, "task"), {"enum": list(TASKS)}),
-    ] = DEFAULT_TASK
+    task: Annotated[Any, _task("What is learned, or your own training loop")] = DEFAULT_TASK
+    metric: MetricKeys = _EMPTY
     data: Annotated[
         Any,
         Key("", _read_data, {}, lambda data: data.model_dump(exclude_none=True)),

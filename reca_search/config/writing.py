@@ -8,10 +8,11 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from reca_search import files
+from reca_search.config.loop import as_written
 from reca_search.config.study import Study
 from reca_search.errors import InputError
 from reca_search.keys import JsonSchema
-from reca_search.tasks.registry import TASKS
+from reca_search.tasks.registry import LOOP_TASK, TASKS
 
 SCHEMA_FILE = "reca-search.schema.json"
 
@@ -19,16 +20,17 @@ SCHEMA_FILE = "reca-search.schema.json"
 def to_yaml(study: Study) -> str:
     """A study file that says the same as `study`, for its folder."""
     text = io.StringIO()
-    stated = study.model_dump(exclude_none=True)
+    stated = as_written(study, study.model_dump(exclude_none=True))
     YAML().dump({key: value for key, value in stated.items() if value or key != "swap"}, text)
     return text.getvalue()
 
 
 def json_schema() -> JsonSchema:
     schema = Study.model_json_schema()
-    data = [kind.data.model_json_schema() for kind in TASKS.values()]
+    data = [kind.data.model_json_schema() for name, kind in TASKS.items() if name != LOOP_TASK]
     schema["properties"]["data"] = {"anyOf": data}
-    return schema | {"required": ["data", "model"], "patternProperties": {"^x-": {}}}
+    required = [{"required": ["data", "model"]}, {"required": ["task", "metric"]}]
+    return schema | {"anyOf": required, "patternProperties": {"^x-": {}}}
 
 
 def write_starter(path: Path) -> None:

@@ -13,19 +13,20 @@ from reca_search.config.space import allot, contenders, default_value
 from reca_search.config.study import Study
 from reca_search.search import forecast, preflight
 from reca_search.settings import counted
-from reca_search.tasks.registry import TASKS
-from reca_search.tasks.task import Task
+from reca_search.tasks.registry import LOOP_TASK, TASKS
+from reca_search.tasks.task import BaseTask
 from reca_search.training.timing import seconds_per_epoch, seconds_to_prepare
 
 # Starting Ray and a worker, and writing the report, on the machine in docs/performance.md.
 OVERHEAD_SECONDS = 20
 
 
-def _describe_models(study: Study, task: Task) -> Iterator[str]:
+def _describe_models(study: Study, task: BaseTask) -> Iterator[str]:
     for model in study.model:
         settings = [f"{name} {describe_domain(domain)}" for name, domain in model.domains.items()]
-        yield f"Model: {', '.join([model.label, *settings])}"
-        for contender in contenders(study) if not isinstance(model.key, str) else ():
+        own_loop = task.summary.trains_itself
+        yield f"{'Loop' if own_loop else 'Model'}: {', '.join([model.label, *settings])}"
+        for contender in contenders(study) if not (isinstance(model.key, str) or own_loop) else ():
             config = contender.draw(
                 lambda name, *rest: model.name if name == "model" else default_value(name, *rest)  # noqa: B023
             )
@@ -39,6 +40,8 @@ def _describe_stages(study: Study) -> Iterator[str]:
     shares, training = allot(study), study.training
     shared = [f"{name} {describe_domain(domain)}" for name, domain in training.domains.items()]
     parts = [f"{training.recipe} recipe", training.optimizer, f"{training.epochs} epochs", *shared]
+    if study.task == LOOP_TASK:
+        parts = [parts[2], *(each for each in shared if each.split()[0] in study.data.settings)]
     yield f"Training: {', '.join(filter(None, parts))}"
     search, *later = forecast.stages(study)
     yield str(search)
@@ -53,7 +56,7 @@ def _describe_stages(study: Study) -> Iterator[str]:
     yield from map(str, later)
 
 
-def _seconds_compiling(study: Study, task: Task) -> float:
+def _seconds_compiling(study: Study, task: BaseTask) -> float:
     """Each worker compiles once for every choice among listed settings, but not for a range."""
     shares, seconds = allot(study), 0.0
     for each in contenders(study):
@@ -63,7 +66,9 @@ def _seconds_compiling(study: Study, task: Task) -> float:
     return seconds
 
 
-def _describe_time(study: Study, task: Task, plan: resources.ResourcePlan, compiling: float) -> str:
+def _describe_time(
+    study: Study, task: BaseTask, plan: resources.ResourcePlan, compiling: float
+) -> str:
     """The study's time, at the pace of each contender's first configuration."""
     pace = {c.label: seconds_per_epoch(c.draw(), task, plan.device) for c in contenders(study)}
     at_once = (
@@ -100,8 +105,10 @@ def describe(study: Study, say: Callable[[str], None]) -> None:
         plan = preflight.plan_resources(study, nodes, trial_bytes, task)
         here = resources.this_machine(study.resources) if study.resources.address else nodes[0]
         lines = [*task.description, *_describe_models(study, task), *_describe_stages(study)]
-        say("\n".join([f"{study.name} is valid.", *lines]))
-        say(f"Resources: {plan}; up to {trial_bytes / resources.GIB:.2g} GiB a trial")
+        trial = "; an epoch of its loop is tried last" if task.summary.trains_itself else ""
+        say("\n".join([f"{study.name} is valid{trial}.", *lines]))
+        memory = f"; up to {trial_bytes / resources.GIB:.2g} GiB a trial" if trial_bytes else ""
+        say(f"Resources: {plan}{memory}")
         if plan.device == "cuda" and not here.gpus:
             say("Time: unknown, as this machine has none of the cluster's GPUs to measure")
         else:

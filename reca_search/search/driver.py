@@ -131,7 +131,8 @@ def _train(
         search = scheduler.search
         ended = len(search.trials) - len(search.unfinished)
         resumed = f", resuming after {ended} trials" if search.trials else ""
-        progress.note(f"{study.name}: {plan}, in {search.study.training.precision}{resumed}")
+        precision = "" if task.summary.trains_itself else f", in {search.study.training.precision}"
+        progress.note(f"{study.name}: {plan}{precision}{resumed}")
         progress.note("\n".join(map(str, forecast.stages(study))))
         if plan.device == "cuda" and preflight.compiles(study, task):
             progress.note("Each worker compiles each new kind of network, which may take minutes.")

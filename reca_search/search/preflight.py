@@ -15,7 +15,7 @@ from reca_search.errors import InputError
 from reca_search.search import forecast
 from reca_search.settings import Scalar
 from reca_search.tasks.metric import Metric
-from reca_search.tasks.task import Task
+from reca_search.tasks.task import BaseTask, Task
 from reca_search.training.records import STEPS_WORTH_COMPILING
 
 _LARGEST = ("neuron", "full", "all")
@@ -32,10 +32,12 @@ def _largest(model: str, name: str, domain: Domain, default: Any) -> Scalar:
     return next((each for each in _LARGEST if each in domain), default_in(domain, default))
 
 
-def most_bytes(study: Study, task: Task) -> int:
-    """The memory that the study's largest trial needs."""
+def most_bytes(study: Study, task: BaseTask) -> int:
+    """The memory that the study's largest trial needs, or 0 for a loop, of which we cannot know."""
     from reca_search.training.footprint import footprint
 
+    if not isinstance(task, Task):
+        return 0
     most = 0
     for contender in contenders(study):
         for model in study.model:
@@ -47,8 +49,10 @@ def most_bytes(study: Study, task: Task) -> int:
     return most
 
 
-def compiles(study: Study, task: Task) -> bool:
+def compiles(study: Study, task: BaseTask) -> bool:
     """Whether on a GPU the runs are long enough to be compiled."""
+    if not isinstance(task, Task):
+        return False
     recipe = contenders(study)[0].draw().recipe
     steps_per_pass = task.batches("train", "cpu").steps(recipe.batch_size)
     return recipe.steps_in(recipe.epochs, steps_per_pass).stop >= STEPS_WORTH_COMPILING
@@ -65,7 +69,7 @@ def early_plan(study: Study, nodes: list[Node]) -> ResourcePlan | None:
 
 
 def plan_resources(
-    study: Study, nodes: list[Node], trial_bytes: int, task: Task | None = None
+    study: Study, nodes: list[Node], trial_bytes: int, task: BaseTask | None = None
 ) -> ResourcePlan:
     runs = max(study.finals.seeds.low, 2 * study.finals.tune) * sum(
         forecast.finalists(study).values()

@@ -77,9 +77,10 @@ class Progress:
 
     def ended(self, scheduler: Scheduler, job: Job, report: Report) -> None:
         self._ended[job.config.final] += job.trial is None
+        on_test = job.config.final and (report.loop is None or report.loop.reads_final)
         if report.outcome == "finished":
             outcome = f"finished, {_score(scheduler.metric, report)}" + (
-                " on test" if job.config.final else ""
+                " on test" if on_test else ""
             )
         elif report.outcome == "running":
             outcome = f"pruned at epoch {len(report.history)}, {_score(scheduler.metric, report)}"

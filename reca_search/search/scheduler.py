@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from reca_search.cluster.resources import ResourcePlan
-from reca_search.errors import StudyError
+from reca_search.errors import InputError, StudyError
 from reca_search.search.budget import Budget
 from reca_search.search.finals import FinalStages
 from reca_search.search.trials import Search
 from reca_search.store.folder import RunFolder, StudyFolder
 from reca_search.store.records import Manifest, Run, State
 from reca_search.training.jobs import Job, Report
+from reca_search.training.records import SAME_WEIGHTS
 
 RETRIES = 3  # after a worker's death, counted from the job's last checkpoint
 SAME_ERRORS = 3  # that stop the study
@@ -70,6 +71,8 @@ class Scheduler:
         ]
         stored = [*search.trials, *folder.read_tuning(), *finals]
         self.budget = Budget(search.study, plan.parallel, stored)
+        # For a user's loop: the seed that gave each set of initial weights.
+        self._seed_of = {run.loop.initial_weights: run.config.seed for run in stored if run.loop}
         self.stages = FinalStages(search.study, folder, manifest, self.budget.fits)
         self.later_jobs: dict[Path, Job] = {}  # of tuning and the finals, as far as they are known
         self.failed_later: dict[Path, str] = {}
@@ -126,7 +129,10 @@ class Scheduler:
 
     def goes_on(self, job: Job, report: Report) -> bool:
         """Take in a report, and say whether the job's worker is to train another epoch."""
-        active = self.running[job.folder]
+        active, seed = self.running[job.folder], job.config.seed
+        weights = report.loop and report.loop.initial_weights
+        if weights and self._seed_of.setdefault(weights, seed) != seed:
+            raise InputError(f"{job.config.model.name}: {SAME_WEIGHTS}")
         active.report = replace(report, checkpoint=None, weights=None, learned=None, notes=())
         self.budget.observe(job.config.activation.family, report.history.seconds)
         for note in set(report.notes) - self._noted:
@@ -167,6 +173,7 @@ class Scheduler:
         history = max(report.history, run.history, key=len)
         cost, worker = report.cost or run.cost, report.worker or run.worker
         run = replace(run, history=history, cost=cost, worker=worker, device=self.plan.device)
+        run = replace(run, loop=report.loop or run.loop)
         return replace(run, step=report.step or run.step, study_seconds=self.budget.spent)
 
     def _passes(self, job: Job, report: Report) -> bool:
@@ -211,6 +218,8 @@ class Scheduler:
             else:
                 files.checkpoint.unlink(missing_ok=True)
                 self.later_jobs.pop(job.folder, None)
+        if report.bad_input:
+            raise InputError(report.message)
         # A final run decides nothing until the last of them has ended.
         self._replan |= not (job.config.final and self.later_jobs)
         self._plan_later_jobs()

@@ -15,7 +15,7 @@ from reca_search.models.swap.options import SwapOptions
 from reca_search.settings import spelling
 from reca_search.store.opening import open_folder
 from reca_search.tasks.registry import TASKS
-from reca_search.tasks.task import Task
+from reca_search.tasks.task import BaseTask, Task
 from reca_search.training.records import Diverged, RunConfig
 
 
@@ -66,28 +66,35 @@ def train_trial(
     _train(study.resources.model_copy(update={"threads": threads}), task, config, say)
 
 
-def _train(resources: Resources, task: Task, config: RunConfig, say: Callable[[str], None]) -> None:
+def _train(
+    resources: Resources, task: BaseTask, config: RunConfig, say: Callable[[str], None]
+) -> None:
     import torch
 
     from reca_search.training.footprint import footprint
-    from reca_search.training.trainer import Trainer
+    from reca_search.training.start import start_run
 
-    alone, needed = resources.model_copy(update={"parallel": 1}), footprint(config, task).bytes
+    alone = resources.model_copy(update={"parallel": 1})
+    needed = footprint(config, task).bytes if isinstance(task, Task) else 0
     planned = plan(alone, [this_machine(resources)], needed, runs=1)
     torch.set_num_threads(planned.threads)
-    trainer = Trainer(config, task, planned.device)
+    trainer = start_run(config, task, planned.device)
     settings = " ".join(f"{name}={value}" for name, value in config.activation.settings.items())
     say(f"{config.activation.family} in {config.model.name}, on {planned.device}: {settings}")
     data = task.summary
-    say(f"{trainer.cost.parameters:,} parameters, {data.train_size:,} {data.examples}")
+    if trainer.cost:
+        say(f"{trainer.cost.parameters:,} parameters, {data.train_size:,} {data.examples}")
     try:
         for _ in range(config.recipe.epochs):
             epoch = trainer.run_epoch()
             assert epoch.score
             scores = [f"{each.label} {each.text(epoch.score[each.name])}" for each in data.metrics]
+            loss = "" if epoch.train_loss is None else f"loss {epoch.train_loss:.4f}, "
             say(
-                f"epoch {epoch.number}/{config.recipe.epochs}: loss {epoch.train_loss:.4f}, "
+                f"epoch {epoch.number}/{config.recipe.epochs}: {loss}"
                 f"validation {', '.join(scores)}, {epoch.seconds:.1f} s"
             )
     except Diverged as error:
         raise StudyError(f"training diverged: {error}") from None
+    finally:
+        trainer.close()

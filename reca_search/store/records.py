@@ -11,7 +11,7 @@ from reca_search.settings import Scalar
 from reca_search.tasks.metric import Metric, Rank
 from reca_search.tasks.task import TaskSummary
 from reca_search.training.recipes import Precision
-from reca_search.training.records import Cost, History, RunConfig, StepKind
+from reca_search.training.records import Cost, History, LoopFacts, RunConfig, StepKind
 
 State = Literal["RUNNING", "COMPLETE", "PRUNED", "FAIL"]
 
@@ -80,6 +80,7 @@ class Run:
     device: str = ""
     worker: str = ""  # the node and the GPU on which it last ran
     step: StepKind | None = None  # how it last took its steps
+    loop: LoopFacts | None = None
     started: float | None = field(default=None, compare=False)  # in seconds since 1970, UTC
     ended: float | None = field(default=None, compare=False)
     # How long the whole study had run, over all its restarts, when this record was written.

@@ -34,8 +34,8 @@ class Metric:
 
     @property
     def default_margin(self) -> float:
-        """A difference too small to matter. Only for a fraction can we know one."""
-        return 0.01 if self.unit == "%" else 0.0
+        """A difference too small to matter. Only for an accuracy can we know one."""
+        return 0.01 if self.unit == "%" or self.name.lower() in ("accuracy", "acc", "top1") else 0.0
 
     @property
     def scale(self) -> int:

@@ -31,14 +31,15 @@ class TaskSummary:
 
     name: str  # of the data
     fingerprint: str  # equal only for the same examples, splits and augmentation
-    examples: str  # what they are called, in the plural
-    train_size: int
-    validation_size: int
-    test_size: int
-    metrics: tuple[Metric, ...]  # the first decides, and the others are shown beside it
-    guessing: Scores  # the test scores of the best answer that ignores the input
-    luck: float  # how far above that a network that learned nothing may score by chance
-    resolution: float  # the least by which two test scores can differ
+    # Of a user's own loop, only the metric is known.
+    examples: str = ""  # what they are called, in the plural
+    train_size: int = 0
+    validation_size: int = 0
+    test_size: int = 0
+    metrics: tuple[Metric, ...] = ()  # the first decides, and the others are shown beside it
+    guessing: Scores = field(default_factory=dict)  # on test, of the best answer without the input
+    luck: float = 0.0  # how far above that a network that learned nothing may score by chance
+    resolution: float = 0.0  # the least by which two test scores can differ
     facts: Mapping[str, str] = field(default_factory=dict)  # for people to read, under headings
     details: Mapping[str, Any] = field(default_factory=dict)  # what an export needs to be used
 
@@ -47,7 +48,13 @@ class TaskSummary:
         return self.metrics[0]
 
     @property
+    def trains_itself(self) -> bool:
+        return not self.examples
+
+    @property
     def sizes(self) -> str:
+        if self.trains_itself:
+            return "split as the loop decides"
         return (
             f"{self.train_size:,} training, {self.validation_size:,} validation and "
             f"{self.test_size:,} test {self.examples}"
@@ -71,8 +78,8 @@ class Batches(Protocol):
 
 
 @dataclass(frozen=True)
-class Task(ABC):
-    """Data that is ready to train on, with its loss and its evaluation.
+class BaseTask(ABC):
+    """What a study learns.
 
     It is pickled for the workers, and the files directly in `folder` are copied to their machines.
     """
@@ -80,8 +87,6 @@ class Task(ABC):
     summary: TaskSummary
     folder: Path
     notes: tuple[str, ...]  # what was left out or rearranged, for the user to read
-
-    hopeless_loss: ClassVar[float] = math.inf  # a step's loss from which a run counts as diverged
 
     @property
     def description(self) -> list[str]:
@@ -98,12 +103,28 @@ class Task(ABC):
         notify: Callable[[str], None],
         scratch: Path | None = None,
         stored: TaskSummary | None = None,
-    ) -> Task:
+    ) -> BaseTask:
         """The task on a study's `data` section.
 
         With a `scratch` folder nothing is downloaded: blank data of the same size stands in.
         `stored` is the summary of a study that this one is to extend.
         """
+
+    def describe_model(self, model: ModelConfig, activation: ActivationConfig) -> list[str]:
+        """What putting the activation into a user's model does to it."""
+        return []
+
+    @classmethod
+    def to_onnx(cls, export: Path) -> bytes:
+        """An exported network, with its preprocessing, as an ONNX file."""
+        raise InputError("this task cannot be exported to ONNX; give a .safetensors file")
+
+
+@dataclass(frozen=True)
+class Task(BaseTask):
+    """Data that is ready for our trainer, with its loss and its evaluation."""
+
+    hopeless_loss: ClassVar[float] = math.inf  # a step's loss from which a run counts as diverged
 
     @abstractmethod
     def batches(self, part: Part, device: str) -> Batches: ...
@@ -131,12 +152,3 @@ class Task(ABC):
     def input_advice(self, error: Exception) -> str:
         """What to change in the study, if `error` shows that a model does not fit the inputs."""
         return ""
-
-    def describe_model(self, model: ModelConfig, activation: ActivationConfig) -> list[str]:
-        """What putting the activation into a user's model does to it."""
-        return []
-
-    @classmethod
-    def to_onnx(cls, export: Path) -> bytes:
-        """An exported network, with its preprocessing, as an ONNX file."""
-        raise InputError("this task cannot be exported to ONNX; give a .safetensors file")

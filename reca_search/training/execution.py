@@ -5,20 +5,20 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reca_search.errors import InputError
-from reca_search.tasks.task import Task
+from reca_search.tasks.task import BaseTask
 from reca_search.training import learned
 from reca_search.training.jobs import Job, Report
 from reca_search.training.records import Diverged, History
 from reca_search.user_code.tracebacks import describe_error
 
 if TYPE_CHECKING:
-    from reca_search.training.trainer import Trainer
+    from reca_search.training.start import AnyTrainer
 
 _PACKAGE = str(Path(__file__).parents[1])
 _LONG_SECONDS = 10
@@ -37,7 +37,7 @@ class Execution:
     def __init__(
         self,
         job: Job,
-        fetch: Callable[[], tuple[Task, bytes | None]],
+        fetch: Callable[[], tuple[BaseTask, bytes | None]],
         device: str,
         threads: int,
         checkpoint_seconds: float,
@@ -46,7 +46,7 @@ class Execution:
     ) -> None:
         self._job, self._fetch, self._worker, self._turn = job, fetch, worker, turn
         self._device, self._threads, self._checkpoint_seconds = device, threads, checkpoint_seconds
-        self._trainer: Trainer | None = None
+        self._trainer: AnyTrainer | None = None
         self._saved = time.monotonic()
 
     def advance(self) -> Report:
@@ -69,20 +69,31 @@ class Execution:
                 message=" ".join(describe_error(error).split())[:400],
                 traceback=traceback.format_exc(),
             )
+            if report.loop and isinstance(error, InputError):
+                message = f"{self._job.config.model.name}: {error}"
+                report = replace(report, message=message, bad_input=True)
         if report.outcome != "running":
-            self._trainer = None
+            self.close()
         return report
+
+    def close(self) -> None:
+        """End the run, also one that is pruned, before the worker takes another."""
+        trainer, self._trainer = self._trainer, None
+        if trainer:
+            with suppress(Exception):  # a loop's own clean-up may fail, but its scores stand
+                trainer.close()
 
     def _report(self, outcome: Any, **more: Any) -> Report:
         if not (trainer := self._trainer):
             return Report(outcome, worker=self._worker, **more)
-        history, step = History.of(trainer.history), trainer.chosen_step.kind
-        return Report(outcome, history, trainer.cost, self._worker, step=step, **more)
+        history, step = History.of(trainer.history), trainer.step_kind
+        facts = getattr(trainer, "facts", None)
+        return Report(outcome, history, trainer.cost, self._worker, step=step, loop=facts, **more)
 
-    def _begin(self) -> tuple["Trainer", tuple[str, ...]]:
+    def _begin(self) -> tuple["AnyTrainer", tuple[str, ...]]:
         import torch
 
-        from reca_search.training.trainer import Trainer
+        from reca_search.training.start import start_run
 
         torch.set_num_threads(self._threads)
         if self._device == "cuda":
@@ -93,12 +104,12 @@ class Execution:
             torch.cuda.empty_cache()
         job, (task, checkpoint) = self._job, self._fetch()
         try:
-            return Trainer(job.config, task, self._device, checkpoint), ()
+            return start_run(job.config, task, self._device, checkpoint), ()
         except InputError as error:
             if checkpoint is None:
                 raise
             note = f"{job.name}: {error}; it starts again from epoch 1"
-            return Trainer(job.config, task, self._device), (note,)
+            return start_run(job.config, task, self._device), (note,)
 
     def _train_an_epoch(self) -> Report:
         trainer, notes = (self._trainer, ()) if self._trainer else self._begin()
@@ -106,7 +117,7 @@ class Execution:
         start = time.monotonic()
         trainer.prepare()
         seconds = time.monotonic() - start
-        if seconds > _LONG_SECONDS and trainer.chosen_step.kind == "compiled graph":
+        if seconds > _LONG_SECONDS and trainer.step_kind == "compiled graph":
             notes = (*notes, f"{job.name}: compiling its step took {seconds:.0f} s")
         with self._turn():
             epoch = trainer.run_epoch()
@@ -120,7 +131,7 @@ class Execution:
         self._saved = time.monotonic()
         return self._report("running", notes=notes, checkpoint=trainer.checkpoint())
 
-    def _with_weights(self, report: Report, trainer: "Trainer") -> Report:
+    def _with_weights(self, report: Report, trainer: "AnyTrainer") -> Report:
         report = replace(report, weights=trainer.weights())
         try:
             return replace(report, learned=learned.to_bytes(trainer.learned()))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from reca_search.tasks.metric import Rank
-from reca_search.training.records import Cost, History, RunConfig, StepKind
+from reca_search.training.records import Cost, History, LoopFacts, RunConfig, StepKind
 
 KEEP_ALWAYS: Rank = (-math.inf, -math.inf)
 KEEP_NEVER: Rank = (math.inf, math.inf)
@@ -38,6 +38,8 @@ class Report:
     learned: bytes | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()  # for the user to read
     step: StepKind | None = None
+    loop: LoopFacts | None = None
+    bad_input: bool = False  # an error that every run would meet, which ends the study
 
     @property
     def failed(self) -> bool:

@@ -1,5 +1,6 @@
 """Reads off a network what its activations have learned."""
 
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
@@ -10,11 +11,14 @@ from torch import Tensor, nn
 from reca_search.activations.parametric import ParametricActivation
 from reca_search.training.learned import QUANTILES, Array, LearnedParameter, LearnedSite
 from reca_search.training.step import Step, seeded
+from reca_search.user_code.process_state import preserved_process_state
 
 EXAMPLES = 32
 POINTS = 65
 # Enough of a site's inputs for a histogram, and enough of its neurons for three quantiles.
 _INPUTS, _NEURONS = 2**14, 2**10
+
+Seen = tuple[torch.Size, Tensor]  # the shape of a site's samples, and some of its inputs
 
 
 def _trained(module: nn.Module) -> dict[str, Tensor]:
@@ -29,39 +33,49 @@ def _some(values: Tensor, count: int) -> Tensor:
     """At most `count` entries of the last axis, drawn at random so that no stride aliases."""
     if values.shape[-1] <= count:
         return values.clone()
-    return values[..., torch.randint(values.shape[-1], (count,))]
+    return values[..., torch.randint(values.shape[-1], (count,), generator=torch.Generator())]
 
 
-def spreads(step: Step) -> Array:
+def spreads(activations: Iterable[nn.Module]) -> Array:
     """The quantiles of each trained activation parameter: an array (parameters, QUANTILES)."""
-    values = [_array(p) for module in step.activations.values() for p in _trained(module).values()]
+    values = [_array(p) for module in activations for p in _trained(module).values()]
     quantiles = [np.quantile(each, QUANTILES) for each in values]
     return np.array(quantiles, np.float32).reshape(-1, len(QUANTILES))
 
 
-@torch.no_grad()
-def learned_sites(step: Step, batch: Tensor, paths: Array) -> list[LearnedSite]:
-    """Each activation over what it gets from a `batch`. `paths` holds `spreads` by epoch."""
-    seen: dict[str, tuple[torch.Size, Tensor]] = {}
+def sample_of(inputs: Tensor) -> Seen:
+    return inputs.shape[1:], _some(inputs.detach().flatten(), _INPUTS)
+
+
+def inputs_of(step: Step, batch: Tensor) -> dict[str, Seen]:
+    """What each activation gets from a batch."""
+    seen: dict[str, Seen] = {}
 
     def record(name: str, _: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-        seen[name] = (arguments[0].shape[1:], _some(arguments[0].flatten(), _INPUTS))
+        seen[name] = sample_of(arguments[0])
 
-    sites = []
-    columns = iter(paths.transpose(1, 0, 2))
-    with seeded(0, step.device):
-        with ExitStack() as hooks:
-            for name, module in step.activations.items():
-                hooks.enter_context(module.register_forward_pre_hook(partial(record, name)))
-            step.predict(batch)
+    with seeded(0, step.device), ExitStack() as hooks:
         for name, module in step.activations.items():
-            bounds = module.bounds if isinstance(module, ParametricActivation) else {}
-            parameters = {
-                key: LearnedParameter(_values(value), next(columns), bounds.get(key))
-                for key, value in _trained(module).items()
-            }
-            if name in seen:  # a user's model may have a branch that only training takes
-                sites.append(LearnedSite(name, parameters, *_function(module, *seen[name])))
+            hooks.enter_context(module.register_forward_pre_hook(partial(record, name)))
+        step.predict(batch)
+    return seen
+
+
+@torch.no_grad()
+@preserved_process_state()
+def learned_sites(
+    activations: Mapping[str, nn.Module], seen: Mapping[str, Seen], paths: Array
+) -> list[LearnedSite]:
+    """Each activation over the inputs that it was seen to get. `paths` holds `spreads` by epoch."""
+    sites, columns = [], iter(paths.transpose(1, 0, 2))
+    for name, module in activations.items():
+        bounds = module.bounds if isinstance(module, ParametricActivation) else {}
+        parameters = {
+            key: LearnedParameter(_values(value), next(columns), bounds.get(key))
+            for key, value in _trained(module).items()
+        }
+        if name in seen:  # a user's model may have a branch that only training takes
+            sites.append(LearnedSite(name, parameters, *_function(module, *seen[name])))
     return sites
 
 

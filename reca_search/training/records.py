@@ -45,8 +45,8 @@ class Epoch:
     """One pass over the training data. `number` counts from 1."""
 
     number: int
-    train_loss: float
-    learning_rate: float  # at the epoch's first step
+    train_loss: float | None  # a user's loop need not tell it
+    learning_rate: float | None  # at the epoch's first step
     seconds: float  # training and scoring
     score: Scores | None  # None before a final run's last epoch
 
@@ -63,11 +63,12 @@ class History:
     @classmethod
     def of(cls, epochs: Sequence[Epoch]) -> "History":
         scored = [epoch.score for epoch in epochs if epoch.score]
+        always = [name for name in (scored[0] if scored else ()) if all(name in s for s in scored)]
         return cls(
-            tuple(epoch.train_loss for epoch in epochs),
-            tuple(epoch.learning_rate for epoch in epochs),
+            tuple(epoch.train_loss for epoch in epochs if epoch.train_loss is not None),
+            tuple(epoch.learning_rate for epoch in epochs if epoch.learning_rate is not None),
             tuple(epoch.seconds for epoch in epochs),
-            {name: tuple(each[name] for each in scored) for name in (scored[0] if scored else ())},
+            {name: tuple(each[name] for each in scored) for name in always},
         )
 
     def __len__(self) -> int:
@@ -85,6 +86,20 @@ class Cost:
     parameters: int
     folded_parameters: int  # with reflected ReLU's redundant half counted out
     flops: int  # of one example's forward pass through the convolutions and linear layers
+
+
+@dataclass(frozen=True)
+class LoopFacts:
+    """What was seen of a run of a user's own loop."""
+
+    initial_weights: str  # a digest, unless the run was resumed or has none
+    reads_final: bool  # so that in the finals it can have scored on test data
+
+
+SAME_WEIGHTS = (
+    "it starts from the same weights on two seeds, so the finals would be one run repeated. Remove "
+    "its own manual_seed or give it run.seed; on a pretrained network, draw a new last layer"
+)
 
 
 class Diverged(ArithmeticError):

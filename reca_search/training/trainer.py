@@ -15,7 +15,7 @@ from reca_search.training import checkpoints, probing
 from reca_search.training.cuda.graph import Replay, choose_step
 from reca_search.training.learned import LearnedSite
 from reca_search.training.network import build_network
-from reca_search.training.records import Diverged, Epoch, RunConfig
+from reca_search.training.records import Diverged, Epoch, RunConfig, StepKind
 from reca_search.training.step import Step, seeded
 
 # Reading the loss makes the host wait for a GPU, so there it is read only this often.
@@ -42,9 +42,13 @@ class Trainer:
         self._steps_per_pass = self.training.steps(config.recipe.batch_size)
         self.chosen_step: Step | Replay = self.step  # on a GPU, `prepare` makes it a replay
         self._prepared = False
-        self._paths = [probing.spreads(self.step)]
+        self._paths = [probing.spreads(self.step.activations.values())]
         if checkpoint is not None:
             self.history, self._paths = checkpoints.restore(self.step, checkpoint)
+
+    @property
+    def step_kind(self) -> StepKind:
+        return self.chosen_step.kind
 
     def prepare(self) -> None:
         """Choose how to take the steps, which on a GPU means compiling. No epoch's time has it."""
@@ -70,7 +74,7 @@ class Trainer:
                 scored = self.task.evaluate(self.chosen_step.predict, self._scored_batches(number))
         if scored and not all(map(math.isfinite, scored.values())):
             raise Diverged(f"the outputs were not finite after epoch {number}")
-        self._paths.append(probing.spreads(self.step))
+        self._paths.append(probing.spreads(self.step.activations.values()))
         rate = recipe.learning_rate_of(self.steps_in(number).start, self._steps_per_pass)
         self.history.append(Epoch(number, train_loss, rate, time.perf_counter() - start, scored))
         return self.history[-1]
@@ -128,4 +132,8 @@ class Trainer:
     def learned(self) -> list[LearnedSite]:
         """Each activation of the trial's family, probed with some of the training data."""
         inputs, _ = next(self.training.training(probing.EXAMPLES, 0, 0, augment=False))
-        return probing.learned_sites(self.step, inputs, np.stack(self._paths))
+        seen = probing.inputs_of(self.step, inputs)
+        return probing.learned_sites(self.step.activations, seen, np.stack(self._paths))
+
+    def close(self) -> None:
+        """Unlike a user's loop, it leaves nothing behind between epochs."""

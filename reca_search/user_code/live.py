@@ -2,7 +2,7 @@
 
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from joblib.hashing import NumpyHasher
 from reca_search.errors import InputError
 from reca_search.user_code.imports import SITE_FOLDERS
 
+_STAND_IN = "FINGERPRINT_OF_LIVE_CODE = "
 _ABOUT_A_CLASS = {"__dict__", "__weakref__", "__doc__", "__slotnames__", "__firstlineno__"}
 
 
@@ -96,4 +97,9 @@ def freeze(target: Any, name: str) -> tuple[bytes, bytes]:
             f"{name}, or move {name} to a .py file"
         ) from error
     refusal = f"{name} was given from Python and is in no file, so only `reca_search.run` has it"
-    return f"FINGERPRINT = {fingerprint!r}\nraise ImportError({refusal!r})\n".encode(), copy
+    return f"{_STAND_IN}{fingerprint!r}\nraise ImportError({refusal!r})\n".encode(), copy
+
+
+def is_stand_in(files: Iterable[str]) -> bool:
+    """Whether these stored files only stand for code that was given live."""
+    return any(text.startswith(_STAND_IN) for text in files)

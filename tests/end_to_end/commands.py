@@ -15,6 +15,7 @@ import pytest
 from reca_search import load
 from reca_search.store.folder import StudyFolder
 from reca_search.store.opening import open_folder
+from tests.tasks.language.texts import sentences
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = [sys.executable, "-m", "reca_search"]
@@ -112,3 +113,26 @@ def outcome(path):
         [(run.config, run.history.score()) for run in runs],
         {file.relative_to(path): file.read_bytes() for file in path.rglob("weights.safetensors")},
     )
+
+
+OTHER_TASKS = {
+    "loop": """
+task: my_loop.py:train
+metric: {name: rmse, direction: minimize}
+training: {epochs: 12}
+""",
+    "language": """
+data: {dataset: text.txt}
+model: {gpt: {layers: 1, width: 16, context: 16}}
+training: {steps: 80}
+""",
+}
+
+
+def write_other_tasks(folder):
+    """A tiny study file for each of OTHER_TASKS, with what it reads."""
+    shutil.copy(ROOT / "examples/own_code/my_loop.py", folder)
+    (folder / "text.txt").write_text(sentences(20_000))
+    rest = "space: [reca]\n" + TINY[TINY.index("finals:") :]
+    for name, head in OTHER_TASKS.items():
+        (folder / f"{name}.yaml").write_text(head + rest)

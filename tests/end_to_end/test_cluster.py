@@ -14,7 +14,16 @@ import reca_search
 from reca_search import load
 from reca_search.cluster import startup
 from reca_search.store.folder import StudyFolder
-from tests.end_to_end.commands import PATIENCE, PRIVATE_MOUNTS, ROOT, TINY, needs_mounts, trials_in
+from tests.end_to_end.commands import (
+    OTHER_TASKS,
+    PATIENCE,
+    PRIVATE_MOUNTS,
+    ROOT,
+    TINY,
+    needs_mounts,
+    trials_in,
+    write_other_tasks,
+)
 
 STUDY = """
 data: {dataset: digits, per_class: 60}
@@ -25,25 +34,28 @@ search: {trials: 4, grace_epochs: 99}
 """
 
 
-def on_a_cluster(scenario, tail, home):
+def on_a_cluster(scenario, tail, home, others=()):
     for name in ("driver", "first", "second"):
         (home / name).mkdir()
     folder = home / "driver"
     shutil.copy(ROOT / "examples/own_code/my_model.py", folder)
     (folder / "tiny.yaml").write_text(STUDY + tail)
+    write_other_tasks(folder)
     program = [*PRIVATE_MOUNTS, sys.executable, Path(__file__).with_name("two_nodes.py"), scenario]
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
         places = {"RAY_TMPDIR": short, "TMPDIR": folder, "RECA_SEARCH_CACHE": folder / "cache"}
         options = {"cwd": folder, "env": os.environ | places, "timeout": PATIENCE}
-        done = subprocess.run(program, capture_output=True, text=True, **options)
+        done = subprocess.run([*program, *others], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads((folder / "found.json").read_text()), done.stdout
 
 
 @needs_mounts
-def test_a_study_finishes_although_a_node_is_removed_mid_trial(tmp_path):
+def test_every_task_runs_on_two_nodes_and_a_study_finishes_although_one_is_removed_mid_trial(
+    tmp_path,
+):
     tail = "finals: {seeds: 1}\nresources: {checkpoint_seconds: 0}"
-    found, printed = on_a_cluster("removal", tail, tmp_path)
+    found, printed = on_a_cluster("removal", tail, tmp_path, OTHER_TASKS)
     trials = trials_in(tmp_path / "driver/out")
     assert [(t.state, len(t.curve)) for t in trials] == [("COMPLETE", 24)] * 4
     assert f"trial {found['caught']} " in next(x for x in printed.splitlines() if "died" in x)
@@ -53,6 +65,11 @@ def test_a_study_finishes_although_a_node_is_removed_mid_trial(tmp_path):
     for node in ("first", "second"):
         copies = Counter(path.name for path in (tmp_path / node).rglob("*"))
         assert copies["images.u8"] == 1
+    for name in OTHER_TASKS:
+        results = load(tmp_path / "driver" / name)
+        workers = {run.worker for each in results.finals.standings for run in each.runs}
+        workers |= {trial.worker for trial in results.records}
+        assert (len(results.verdict), workers) == (1, {f"node {n}" for n in found["nodes"]})
 
 
 @needs_mounts

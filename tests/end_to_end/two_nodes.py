@@ -70,6 +70,8 @@ with startup.contained():
     overrides = {"resources.address": nodes.address}
     try:
         if scenario == "removal":
+            for name in sys.argv[2:]:
+                reca_search.run(f"{name}.yaml", name, overrides | {"resources.parallel": 2})
             threading.Thread(target=remove_when_busy, args=(nodes, added[1]), daemon=True).start()
             reca_search.run("tiny.yaml", out, overrides)
         else:

@@ -75,20 +75,17 @@ def history(trials: pd.DataFrame, metric: Metric, looks: Mapping[str, Look]) -> 
 def curves(trials: Sequence[Trial], metric: Metric, looks: Mapping[str, Look]) -> Chart:
     if not trials:
         raise NothingToPlot("no trial has finished")
-    chart, grid = panels(3)
-    for trial in trials:
-        look, history = looks[trial.contender], trial.history
-        series = (
-            history.train_loss,
-            history.scores.get("loss", ()),
-            metric.scale * np.array(trial.curve),
-        )
-        for axes, values in zip(grid, series, strict=True):
-            epochs = range(1, len(values) + 1)
+    series: dict[str, list[Sequence[float]]] = {
+        "Training loss": [trial.history.train_loss for trial in trials],
+        "Validation loss": [trial.history.scores.get("loss", ()) for trial in trials],
+        f"Validation {metric.heading}": [[metric.scale * x for x in t.curve] for t in trials],
+    }
+    known = {label: rows for label, rows in series.items() if any(rows)}
+    chart, grid = panels(len(known))
+    for axes, (label, rows) in zip(grid, known.items(), strict=True):
+        for trial, values in zip(trials, rows, strict=True):
+            look, epochs = looks[trial.contender], range(1, len(values) + 1)
             axes.plot(epochs, values, color=look.colour, marker=look.marker, ms=4, markevery=0.2)
-    for axes, label in zip(
-        grid, ("Training loss", "Validation loss", f"Validation {metric.heading}"), strict=True
-    ):
         # The first epochs' scores would squash the differences that remain at the end.
         later = np.hstack([(y := np.array(line.get_ydata()))[len(y) // 5 :] for line in axes.lines])
         later = later[np.isfinite(later)]
@@ -138,8 +135,11 @@ def pareto(ranking: pd.DataFrame, metric: Metric, looks: Mapping[str, Look]) -> 
     ranking = ranking.dropna(subset=list(COST_LABELS))
     if ranking.empty:
         raise NothingToPlot("no trial has finished")
-    chart, grid = panels(len(COST_LABELS), sharey=True)
-    for axes, (cost, label) in zip(grid, COST_LABELS.items(), strict=True):
+    known = {
+        cost: label for cost, label in COST_LABELS.items() if cost != "flops" or ranking[cost].any()
+    }
+    chart, grid = panels(len(known), sharey=True)
+    for axes, (cost, label) in zip(grid, known.items(), strict=True):
         for name, own in ranking.groupby("contender", sort=False):
             scatter(axes, own[cost], metric.scale * own["value"], looks[name])
         front = pareto_front(ranking, cost, metric)

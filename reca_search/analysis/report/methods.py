@@ -54,7 +54,7 @@ def _tuning(results: StudyAnalysis) -> str:
 def _test(results: StudyAnalysis) -> list[str]:
     finals, metric = results.finals, results.metric
     sentences = [
-        f"Each pair was compared by a two-sided paired t test on test {metric.label}, with "
+        f"Each pair was compared by a two-sided paired t test on {metric.label}, with "
         f"Bonferroni's correction (Dunn, 1961) for {counted(finals.candidates, 'candidate')}. The "
         f"error rate of {ERROR_RATE:.0%} holds for each baseline, and separately for the "
         "comparisons between candidates."
@@ -63,11 +63,12 @@ def _test(results: StudyAnalysis) -> list[str]:
     planned = f"{ERROR_RATE * PLANNED_SHARE:.1%}"
     if any(look.spent < PLANNED_SHARE for each in looks for look in each):
         at = listed([str(n) for n in sorted({look.seeds for each in looks for look in each})])
+        most = max(round(each[0].seeds * PLANNED_SHARE / each[0].spent) for each in looks if each)
         sentences.append(
-            f"Comparisons were tested at {at} seeds, spending {planned} in proportion to the "
-            "planned seeds (Lan and DeMets, 1983) and keeping the rest for extensions. One got "
-            "more seeds only while it was unsettled, and its predictive power (Spiegelhalter et "
-            "al., 1986) was not too low."
+            f"Comparisons were tested at {at} of up to {most} seeds, spending {planned} in "
+            "proportion to the seeds (Lan and DeMets, 1983) and keeping the rest for "
+            "extensions. More seeds were run only for comparisons that were unsettled, and whose "
+            "predictive power (Spiegelhalter et al., 1986) was not too low."
         )
     else:
         sentences.append(
@@ -82,7 +83,7 @@ def _test(results: StudyAnalysis) -> list[str]:
             f"±{metric.scale * margin:g} {metric.difference_unit}."
         )
     if any(run.diverged for each in finals.standings for run in each.runs):
-        sentences.append("A run that diverged was given the score of guessing.")
+        sentences.append("A run that diverged was kept, with the score of a failure.")
     return sentences
 
 
@@ -93,16 +94,21 @@ def methods(results: StudyAnalysis) -> list[str]:
     manifest, counts = results.manifest, [len(each.runs) for each in results.finals.standings]
     seeds = " to ".join(map(str, dict.fromkeys([min(counts), max(counts)])))
     pruned = any(t.state == "PRUNED" and not t.diverged for t in results.records)
+    trained = f"{listed(results.models)} on {manifest.data.name} ({manifest.data.sizes})"
+    scored = "on the training and validation data together, and scored once on the test data"
+    if manifest.data.trains_itself:
+        runs = [run for each in results.finals.standings for run in each.runs if not run.diverged]
+        split = "test" if all(run.loop and run.loop.reads_final for run in runs) else "validation"
+        trained = f"with our own loop, {listed(results.models)},"
+        scored = f"and its last score on the {split} data was taken"
     sentences = [
-        f"We trained {listed(results.models)} on {manifest.data.name} ({manifest.data.sizes}) for "
-        f"{counted(manifest.epochs, 'epoch')}, with reca-search.",
+        f"We trained {trained} for {counted(manifest.epochs, 'epoch')}, with reca-search.",
         f"The activations' settings were chosen on validation data, in "
         f"{counted(len(results.records), 'trial')} proposed by Optuna (Akiba et al., 2019)"
         + (" and pruned by successive halving (Li et al., 2020)." if pruned else "."),
         *_blending(results),
         _tuning(results),
-        f"Each finalist was then retrained on {seeds} fresh seeds, the same for all, on the "
-        "training and validation data together, and scored once on the test data.",
+        f"Each finalist was then retrained on {seeds} fresh seeds, the same for all, {scored}.",
         *_test(results),
     ]
     text = " ".join(sentences)

@@ -67,9 +67,10 @@ def _costs(frame: pd.DataFrame) -> list[Column]:
     columns = [_numbers("Params", frame["parameters"], _magnitude)]
     if not frame["folded_parameters"].equals(frame["parameters"]):
         columns.append(_numbers("Folded", frame["folded_parameters"], _magnitude))
+    if frame["flops"].any():
+        columns.append(_numbers("FLOPs", frame["flops"], _magnitude))
     return [
         *columns,
-        _numbers("FLOPs", frame["flops"], _magnitude),
         _numbers("s/epoch", frame["seconds_per_epoch"], lambda s: f"{s:.{2 if s < 10 else 0}f}"),
     ]
 

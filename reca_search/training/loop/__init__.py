@@ -1,0 +1,1 @@
+"""Runs a training loop that a user wrote."""
