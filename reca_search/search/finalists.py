@@ -12,7 +12,7 @@ from reca_search.models.registry import ModelConfig
 from reca_search.store.contest import Finalist
 from reca_search.store.records import Trial
 
-LOSS_WEIGHT = 0.5
+LOSS_WEIGHT = 0.75
 
 
 def steadied(scores: Sequence[float], losses: Sequence[float]) -> list[float]:

@@ -19,12 +19,16 @@ _ABOUT_A_CLASS = {"__dict__", "__weakref__", "__doc__", "__slotnames__", "__firs
 
 def _is_the_users(module_name: str | None) -> bool:
     """Whether a module is neither Python's, nor installed, nor ours."""
-    top = (module_name or "__main__").partition(".")[0]
-    if top == "__main__" or top not in sys.modules:
+    name = module_name or "__main__"
+    if name == "__main__" or name not in sys.modules:
         return True
-    file = vars(sys.modules[top]).get("__file__")
+    top, file = name.partition(".")[0], vars(sys.modules[name]).get("__file__")
     known = top in sys.stdlib_module_names or top == "reca_search"
-    return bool(file) and not known and not SITE_FOLDERS & {*Path(str(file)).parts}
+    return (
+        bool(file)
+        and Path(str(file)).is_absolute()
+        and not (known or SITE_FOLDERS & {*Path(str(file)).parts})
+    )
 
 
 def _names_in(code: types.CodeType) -> set[str]:
@@ -59,7 +63,9 @@ class _Hasher(NumpyHasher):
         if not (is_module or isinstance(obj, type | types.FunctionType)):
             return obj
         home = obj.__name__ if is_module else obj.__module__
-        if not _is_the_users(home) or id(obj) in self._begun:
+        # A library's name for a closure, such as a decorator's wrapper, does not say what it holds.
+        is_closure = isinstance(obj, types.FunctionType) and "<" in obj.__code__.co_qualname
+        if not (_is_the_users(home) or is_closure) or id(obj) in self._begun:
             return home, getattr(obj, "__qualname__", "")
         self._begun.add(id(obj))
         if is_module:
@@ -74,7 +80,7 @@ class _Hasher(NumpyHasher):
 def _users_modules_by_value() -> Iterator[None]:
     """A worker may be unable to import them, or would find them edited."""
     new = sys.modules.keys() - cloudpickle.list_registry_pickle_by_value()
-    modules = [sys.modules[name] for name in new if "." not in name and _is_the_users(name)]
+    modules = [sys.modules[name] for name in new if sys.modules[name] and _is_the_users(name)]
     modules = [each for each in modules if sys.modules.get(each.__name__) is each]
     for module in set(modules):
         cloudpickle.register_pickle_by_value(module)

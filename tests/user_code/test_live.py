@@ -28,6 +28,7 @@ class Scaled(nn.Module, abc.ABC):
     def forward(self, x):
         return self.scale * x
 
+@torch.no_grad()
 def depth(n):
     return depth(n - 1) + 1 if n not in {0, "none", "nil"} else len(NAMES)
 
@@ -55,6 +56,7 @@ def test_it_is_the_same_code_in_another_cell_and_after_a_restart():
     ("old", "new"),
     [
         ("6.0", "7.0"),
+        ("+ 1 if", "+ 2 if"),
         ("2.0", "3.0"),
         ("e * x", "e + x"),
         ("r(1)", "r(2)"),
