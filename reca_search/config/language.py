@@ -54,8 +54,8 @@ def fitted_to_its_models(study: Study) -> Study:
                 "A language model of your own trains in your own loop, as task: file.py:function"
             )
     with under("training", "recipe"):
-        if study.training.recipe == "paper":
-            raise InputError("the ReCA paper has no recipe for a language model")
+        if study.training.recipe != "standard":
+            raise InputError(f"{study.training.recipe} is no recipe for a language model")
     settings = study.model[0].domains
     with under("model", GPT.name, "context"):
         if not is_fixed(settings["context"]):

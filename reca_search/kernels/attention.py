@@ -38,7 +38,11 @@ def causal_attention(qkv: Tensor, heads: int) -> Tensor:
         mixed: Tensor = _Attention.apply(qkv.contiguous(), heads)
         return mixed
     q, k, v = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+    if qkv.is_meta:
+        # Memory is estimated here, where torch would keep all the weights, as no real device does.
+        mixed, _ = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, True)
+    else:
+        mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
     return mixed.transpose(1, 2).flatten(2)
 
 

@@ -17,7 +17,7 @@ from reca_search.models.registry import ModelConfig
 from reca_search.models.swap.options import SwapOptions
 from reca_search.tasks.task import EXPORT_KEY
 from reca_search.user_code.reference import CodeReference, is_reference
-from reca_search.user_code.sources import Sources, provide
+from reca_search.user_code.sources import Sources, provide, read_code
 
 
 @contextmanager
@@ -54,10 +54,12 @@ class Export:
 
 def read_export(path: Path, trust_code: bool) -> Export:
     def code(stored: Any) -> Any:
-        """A built-in's name as it is, or the user's code, ready to run."""
+        """A built-in's or a library's network as it is named, or the user's code, ready to run."""
         if isinstance(stored, str) and not is_reference(stored):
             return stored
         reference = stored if isinstance(stored, str) else CodeReference(**stored)
+        if isinstance(reference, CodeReference) and reference.in_library:
+            return read_code(str(reference))
         if not trust_code:
             raise InputError(
                 f"{path} runs the code of {reference}; if you trust it, pass trust_code=True"

@@ -11,6 +11,7 @@ from reca_search.config.space import contenders
 from reca_search.models import build_model
 from reca_search.store.conflicts import _run_changes
 from reca_search.tasks.language.task import LanguageModelling
+from reca_search.training.footprint import footprint
 from reca_search.training.recipes import LANGUAGE
 from reca_search.training.trainer import Trainer
 from tests.tasks.language.texts import sentences
@@ -121,6 +122,14 @@ def test_a_run_takes_exactly_its_steps_and_scores_the_whole_part_only_at_the_end
     assert len(last) == task.summary.validation_size
     final = Trainer(replace(config, final=True), task, "cpu")
     assert [final.run_epoch().score is None for _ in range(4)] == [True, True, True, False]
+
+
+def test_the_memory_estimate_grows_with_the_context_and_not_with_its_square():
+    def estimate(context):
+        read = study(model={"gpt": {"layers": 1, "width": 16, "context": context}})
+        return footprint(contenders(read)[0].draw(), LanguageModelling.prepare(read.data, print))
+
+    assert 1.8 < estimate(800).bytes / estimate(400).bytes <= 2
 
 
 def test_a_study_reaches_a_verdict_and_its_export_scores_as_it_did(tmp_path):
