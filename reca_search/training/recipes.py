@@ -72,6 +72,7 @@ LANGUAGE = Recipe(
 FINETUNE = Recipe(
     "adamw", 10, 32, 3e-4, 0.0, 0.01, augment=True, warmup_steps=50, gradient_clip=1.0
 )
+_FINETUNE_SGD_RATE = 3e-3
 
 # Table 2 of the paper, which names no augmentation and no weight decay.
 PAPER = Recipe("sgd", 200, 128, 0.05, 1e-4, 0.0, augment=False)
@@ -100,7 +101,8 @@ def find_recipe(name: RecipeName, model: object, optimizer: Optimizer | None = N
     # Adam's learning rates lie far below SGD's, so neither can take the other's.
     if (optimizer in ADAMS) != (recipe.optimizer in ADAMS):
         usual = _PAPER_DENSENET if optimizer in ADAMS else PAPER
-        recipe = replace(recipe, learning_rate=usual.learning_rate)
+        rate = _FINETUNE_SGD_RATE if name == "finetune" else usual.learning_rate
+        recipe = replace(recipe, learning_rate=rate)
     # Likewise AdamW's weight decay lies far above one that is added to the gradient.
     if recipe.weight_decay and (optimizer == "adamw") != (recipe.optimizer == "adamw"):
         decay = LANGUAGE.weight_decay if optimizer == "adamw" else 0.0

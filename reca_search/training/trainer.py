@@ -112,7 +112,7 @@ class Trainer:
         losses, sizes = torch.zeros(len(steps), device=device), []
         for index, (inputs, targets) in enumerate(self._training_batches(number)):
             rate = recipe.learning_rate_of(steps[index], self._steps_per_pass)
-            if self.config.model.swap.blend:
+            if self.config.model.swap.blend and steps[index] < blend_steps:
                 set_blend(self.step.model, min(1, (steps[index] + 1) / blend_steps))
             losses[index] = self.chosen_step(inputs, targets, rate)
             sizes.append(len(targets))
