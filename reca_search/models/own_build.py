@@ -101,11 +101,16 @@ def with_lazy_layers(network: nn.Module, shape: tuple[int, ...]) -> nn.Module:
 
 
 def refuse_selection(model: ModelConfig) -> None:
-    """For a model that asks for its activations, so that there is no swap to restrict."""
+    """For a model that asks for its activations, so that there is no swap to restrict or blend."""
     if model.swap.include or model.swap.exclude:
         raise InputError(
             f"include and exclude choose what is swapped, and nothing is in {model.name}, which is "
             "built with its activation. Leave them out, or use the activation's `placement`"
+        )
+    if model.swap.blend:
+        raise InputError(
+            f"{model.name} is built with its activation, so there is no original to blend from. "
+            "Set swap.blend to false, or take `activation` out of the factory's arguments"
         )
 
 

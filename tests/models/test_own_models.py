@@ -173,6 +173,8 @@ def test_a_study_chooses_what_is_swapped_and_original_is_never_touched():
 def test_a_choice_of_sites_is_refused_where_nothing_is_swapped(model):
     with pytest.raises(InputError, match="include and exclude"):
         build_model(ModelConfig(model, swap=SwapOptions(include=("stem",))))
+    with pytest.raises(InputError, match="no original to blend from"):
+        build_model(ModelConfig(model, swap=SwapOptions(blend=True)))
 
 
 def test_each_kind_of_model_is_described(build, tmp_path):

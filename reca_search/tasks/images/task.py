@@ -76,6 +76,8 @@ class ImageClassification(Task):
             np.bincount(np.load(dataset.folder / LABELS_FILE)[-dataset.test_size :]).tolist(),
             {name: getattr(dataset, name) for name in kept},
         )
+        if dataset.enlarged_from not in (None, dataset.shape):
+            summary = replace(summary, fingerprint=f"{summary.fingerprint}, as {dataset.shape}")
         if digests := {str(network): digest for network, digest in (weights or {}).items()}:
             facts = {
                 f"Pretrained weights of {name}": digest or "not fetched, so random ones stand in"
@@ -83,7 +85,7 @@ class ImageClassification(Task):
             }
             summary = replace(
                 summary,
-                fingerprint=f"{summary.fingerprint}, {sorted(digests.items())} at {dataset.shape}",
+                fingerprint=f"{summary.fingerprint}, {sorted(digests.items())}",
                 facts={**summary.facts, **facts},
                 details={**summary.details, "pretrained": digests},
             )

@@ -42,6 +42,7 @@ def test_only_a_pretrained_network_is_fine_tuned_and_blended_by_default(tmp_path
     assert pretrained.baselines[0].key == scratch.baselines[0].key == "original"
     stated = read_study(keys(), {"training.recipe": "standard", "swap.blend": False})
     assert (stated.training.recipe, stated.swap.blend) == ("standard", False)
+    assert read_study(keys(), {"training.optimizer": "sgd"}).training.learning_rate == (3e-3,)
     (tmp_path / "stored.yaml").write_text(to_yaml(pretrained))
     assert read_study(tmp_path / "stored.yaml") == pretrained
 
@@ -72,7 +73,9 @@ def test_grey_images_get_the_size_and_normalisation_of_the_weights(tmp_path, cac
     torch.testing.assert_close(image, expected.expand(3, -1, -1), atol=1e-4, rtol=0)
     assert task.folder == plain.folder  # so they take no more room than before
     assert prepared(keys(SQUEEZENET, image_size=40), tmp_path).dataset.shape == (3, 40, 40)
-    assert prepared(keys(SQUEEZENET, {})).dataset.shape == (3, 8, 8)
+    coloured = prepared(keys(SQUEEZENET, {}))
+    assert coloured.dataset.shape == (3, 8, 8)
+    assert coloured.summary.fingerprint != plain.summary.fingerprint  # so neither extends the other
 
 
 def test_large_photos_are_read_at_the_size_of_the_weights(tmp_path):
