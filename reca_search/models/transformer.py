@@ -19,7 +19,8 @@ from reca_search.user_code.process_state import seeded_process_state
 from reca_search.user_code.reference import CodeReference
 
 TOKENS = 256  # bytes
-_INITIAL_STD = 0.02  # GPT-2's
+# GPT-2 starts its weights at 0.02, at a width of 768. A narrow network stalls at first from that.
+_INITIAL_GAIN = 0.02 * math.sqrt(768)
 
 
 def _projection(inputs: int, outputs: int, folded: bool = False) -> Linear:
@@ -100,16 +101,19 @@ class GPT(nn.Module):
 def build_gpt(model: ModelConfig, activation: ActivationConfig, seed: int) -> GPT:
     """With one `seed`, layers of one name and shape start alike whatever the activation."""
     activation = configure(activation.family, **activation.settings)
+    settings = {name: int(value) for name, value in model.settings.items()}
     with seeded_process_state(seed):
         if isinstance(activation.family, CodeReference):
             load(activation.family, afresh=True)
-        network = GPT(activation, **{name: int(value) for name, value in model.settings.items()})
+        network = GPT(activation, **settings)
         for name, layer in network.named_modules():
             if isinstance(layer, Linear | nn.Embedding) and ".site." not in name:
                 torch.default_generator.manual_seed(derived_seed(seed, name))
                 # The layers that add to the residual stream start smaller, as in GPT-2.
                 adding = 2 * len(network.blocks) if name.endswith(".out") else 1
-                nn.init.normal_(layer.weight, std=_INITIAL_STD / math.sqrt(adding))
+                nn.init.normal_(
+                    layer.weight, std=_INITIAL_GAIN / math.sqrt(adding * settings["width"])
+                )
     return network
 
 
