@@ -76,7 +76,7 @@ class ActivationConfig:
         """The function alone, for a model that supplies the gate."""
         if not self.gated:
             return self
-        family = _UNGATED.get(self.family, self.family)
+        family = _UNGATED.get(str(self.family), self.family)
         return ActivationConfig(family, {**self.settings, "gated": False})
 
     def _ours(self, name: str, otherwise: Scalar) -> Scalar:
@@ -146,7 +146,6 @@ FAMILIES = {
             widens=True,
         ),
         Family("relu", "torch.nn:ReLU"),
-        Family("relu2", "reca_search.activations.squared:SquaredReLU"),
         Family(
             "prelu",
             "reca_search.activations.prelu:PReLU",
@@ -169,11 +168,16 @@ FAMILIES = {
         Family(ORIGINAL, "torch.nn:ReLU"),
     )
 }
-# The gated linear units of Shazeer (2020) are families too, but fit only a transformer.
-_UNGATED: dict[str | CodeReference, str] = {"swiglu": "swish", "geglu": "gelu", "reglu": "relu"}
-BUILT_IN_FAMILIES = FAMILIES | {
-    str(name): Family(str(name), FAMILIES[ungated].target, {"gated": Choice(True, (True,))})
-    for name, ungated in _UNGATED.items()
+_UNGATED = {"swiglu": "swish", "geglu": "gelu", "reglu": "relu"}  # Shazeer (2020)
+# `FAMILIES` suit any network, and the others a transformer. Along a ResNet's shortcuts, squared
+# ReLU would square its own outputs until they overflow.
+BUILT_IN_FAMILIES = {
+    **FAMILIES,
+    "relu2": Family("relu2", "reca_search.activations.squared:SquaredReLU"),
+    **{
+        name: Family(name, FAMILIES[ungated].target, {"gated": Choice(True, (True,))})
+        for name, ungated in _UNGATED.items()
+    },
 }
 ALIASES = {
     "silu": "swish",
