@@ -206,3 +206,14 @@ def test_its_resolved_file_says_the_same(study, tmp_path):
     folder = f"code/{first.model[0].key.digest[:12]}/"
     (tmp_path / "again.yaml").write_text(to_yaml(first).replace(folder, ""))
     assert read_study(tmp_path / "again.yaml") == first
+
+
+def test_a_blend_must_end_on_the_new_activation(study):
+    def blended(share):
+        moved = f"    set_blend(model, {share})\n    for epoch"
+        imported = "from reca_search.activations import set_blend\nX ="
+        return study(("    for epoch", moved), ("X =", imported), **{"swap.blend": True})
+
+    assert scores(trained(blended(1))) == scores(trained(study()))
+    with pytest.raises(InputError, match=r"ends with a blend of 0\.5"):
+        trained(blended(0.5))

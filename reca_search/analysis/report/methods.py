@@ -30,10 +30,7 @@ REFERENCES = {
 def _blending(results: StudyAnalysis) -> list[str]:
     if not any(each.config.model.swap.blend for each in results.finals.contest.finalists):
         return []
-    return [
-        "Each new activation was blended in linearly from the network's own over the first "
-        "quarter of the steps, and was trained and scored alone from then on."
-    ]
+    return ["Each new activation was blended in from the network's own, and was scored alone."]
 
 
 def _tuning(results: StudyAnalysis) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from reca_search.activations.blend import Blend
 from reca_search.activations.registry import find_family
 from reca_search.errors import InputError
 from reca_search.settings import quoted
@@ -49,6 +50,16 @@ def read_scores(yielded: Any, metric: Metric, epoch: int) -> dict[str, float]:
         if not math.isfinite(scores.get(name, 0)):
             raise Diverged(f"its {name} was {scores[name]} after epoch {epoch}")
     return {name: value for name, value in scores.items() if math.isfinite(value)}
+
+
+def require_finished_blends(run: LoopRun) -> None:
+    """After a loop's last epoch. A blend that it never moves has refused to train already."""
+    blends = [m for model in run.models for m in model.modules() if isinstance(m, Blend)]
+    if (share := min((float(m.share) for m in blends if m.is_scheduled), default=1)) < 1:
+        raise InputError(
+            f"it ends with a blend of {share:.3g}, so its score is partly the original "
+            "activation's. Raise the share to 1 with set_blend, well before the end"
+        )
 
 
 def require_uses(

@@ -154,6 +154,8 @@ class LoopTrainer:
             checks.require_uses(self.run, config, self.task.settings, self._optimized)
             if self._initial_weights and self._reseeded and "seed" not in self.run.used:
                 self._require_other_weights_on_another_seed()
+        if number == epochs:
+            checks.require_finished_blends(self.run)
         self._paths.append(probing.spreads(self.run.activations))
         # Of a final run only the end is kept, so that no one can choose an epoch by its test score.
         kept = scores if not config.final or number == epochs else None
