@@ -122,7 +122,7 @@ def test_fifty_kills_at_random_moments_lose_nothing(tmp_path, monkeypatch, half)
         image = pixels.integers(0, 200, (12, 12, 3), "uint8") + np.uint8(9 * (index % 3))
         Image.fromarray(image).save(folder / f"{index}.png")
     study = tmp_path / "soak.yaml"
-    study.write_text(TINY.replace("digits, per_class: 30", "images"))
+    study.write_text(TINY.replace("digits, per_class: 30", "images").replace("false", "true"))
     began = time.monotonic()
     command("run", study, "--out", tmp_path / "undisturbed")
     span, expected = time.monotonic() - began, outcome(tmp_path / "undisturbed")
@@ -140,13 +140,13 @@ def test_fifty_kills_at_random_moments_lose_nothing(tmp_path, monkeypatch, half)
             """Starting up takes most of the time, so most moments are counted from a file."""
             delay = generator.uniform(0, 0.6 * span)
             if generator.random() < 0.6:
-                goal, delay = written() + generator.randint(1, 2), generator.uniform(0, 0.1)
+                goal, delay = written() + generator.randint(1, 4), generator.uniform(0, 0.1)
                 wait_until(lambda: written() >= goal or run.process.poll() is not None)
             until = time.monotonic() + delay
             wait_until(lambda: time.monotonic() > until or run.process.poll() is not None)
 
         while interrupt([study, "--out", out], at_random, generator.choice(SIGNALS)):
-            reached = ("summary.json", "finals", "trials", "optuna.db", "")
+            reached = ("summary.json", "finals/*/*/run.json", "tuning", "trials", "optuna.db", "")
             phases.append(next(sign for sign in reached if not sign or any(out.glob(sign))))
         assert (len(trials_in(out)), outcome(out)) == (6, expected)
         assert (out / "report.html").exists()
