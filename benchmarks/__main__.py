@@ -9,6 +9,7 @@ import sys
 for benchmark in (
     ["steps", "--threads", "1"],
     ["steps", "--threads", "1", "--models", "resnet32", "--rows", "reca", "tuned_peer_reca"],
+    ["language", "--train"],
     ["accuracy", "cifar10"],
     ["studies"],
     ["replay"],

@@ -28,6 +28,8 @@ def make_activation(
 ) -> nn.Module:
     """A new module for a site whose samples have `shape`. `channel_dim` counts the batch axis."""
     config = configure(config.family, **config.settings)
+    if config.gated:
+        raise InputError(f"{config.family} is gated, and only the built-in gpt's MLP has a gate")
     family = find_family(config.family)
     if isinstance(family.target, CodeReference):
         module = _make_own(family.target, config, tuple(shape), channel_dim)

@@ -132,7 +132,7 @@ class Sites:
 
     def activation(self, shape: tuple[int, ...], early: bool, channel_dim: int = 1) -> nn.Module:
         """The family's module where its placement puts it, and ReLU elsewhere."""
-        placed = self.config.placement in ("all", "early" if early else "late")
+        placed = self.config.is_placed(early)
         return make_activation(
             self.config if placed else ActivationConfig("relu"), shape, channel_dim
         )

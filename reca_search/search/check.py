@@ -39,7 +39,8 @@ def _describe_models(study: Study, task: BaseTask) -> Iterator[str]:
 def _describe_stages(study: Study) -> Iterator[str]:
     shares, training = allot(study), study.training
     shared = [f"{name} {describe_domain(domain)}" for name, domain in training.domains.items()]
-    parts = [f"{training.recipe} recipe", training.optimizer, f"{training.epochs} epochs", *shared]
+    recipe = contenders(study)[0].draw().recipe
+    parts = [f"{training.recipe} recipe", training.optimizer, recipe.length, *shared]
     if study.task == LOOP_TASK:
         parts = [parts[2], *(each for each in shared if each.split()[0] in study.data.settings)]
     yield f"Training: {', '.join(filter(None, parts))}"

@@ -40,6 +40,8 @@ def _search(study: Study) -> Stage:
 
     pruning = f"weak ones stopped at epoch {rungs}" if rungs else "no pruning"
     plan = f"{counted(sum(shares.values()), 'trial')}, {pruning}"
+    if study.training.steps:
+        plan += f"; a run is {contenders(study)[0].draw().recipe.length}"
     return Stage("Search", plan, {each.label: epochs(each) for each in contenders(study)})
 
 

@@ -82,6 +82,8 @@ def _train(
     settings = " ".join(f"{name}={value}" for name, value in config.activation.settings.items())
     say(f"{config.activation.family} in {config.model.name}, on {planned.device}: {settings}")
     data = task.summary
+    if config.recipe.steps:
+        say(config.recipe.length)
     if trainer.cost:
         say(f"{trainer.cost.parameters:,} parameters, {data.train_size:,} {data.examples}")
     try:

@@ -2,8 +2,9 @@ import pytest
 import torch
 from torch.nn.functional import gelu, relu, silu
 
+from reca_search import InputError, swap
 from reca_search.activations.registry import BUILT_IN_FAMILIES, ORIGINAL, configure
-from reca_search.models.build import count_parameters
+from reca_search.models.build import build_model, count_parameters
 from reca_search.models.registry import configure_model
 from reca_search.models.transformer import build_gpt
 
@@ -51,6 +52,14 @@ def test_the_named_units_are_shazeers(name, family, function):
 def test_an_ungated_mlp_applies_its_function(family, function):
     x, mlp = torch.randn(2, 8, 48), gpt(family).blocks[0].mlp
     assert torch.allclose(mlp(x), function(x @ mlp.up.weight.T) @ mlp.out.weight.T, atol=1e-6)
+
+
+def test_a_model_without_a_gate_refuses_one():
+    with pytest.raises(InputError, match="swiglu is gated"):
+        build_model("small_cnn", activation="swiglu")
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
+    with pytest.raises(InputError, match="gelu is gated"):
+        swap(model, "gelu", torch.zeros(2, 4), gated=True)
 
 
 def test_a_gate_goes_only_where_its_family_is_placed():

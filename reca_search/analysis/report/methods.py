@@ -1,5 +1,6 @@
 """How a study reached its verdict, as a paragraph with references that can go into a paper."""
 
+from reca_search.analysis.report.tables import run_length
 from reca_search.analysis.stats.comparison import ERROR_RATE
 from reca_search.analysis.study_analysis import StudyAnalysis
 from reca_search.analysis.verdict import listed
@@ -99,7 +100,7 @@ def methods(results: StudyAnalysis) -> list[str]:
         trained = f"with our own loop, {listed(results.models)},"
         scored = f"and its last score on the {split} data was taken"
     sentences = [
-        f"We trained {trained} for {counted(manifest.epochs, 'epoch')}, with reca-search.",
+        f"We trained {trained} for {run_length(results)}, with reca-search.",
         f"The activations' settings were chosen on validation data, in "
         f"{counted(len(results.records), 'trial')} proposed by Optuna (Akiba et al., 2019)"
         + (" and pruned by successive halving (Li et al., 2020)." if pruned else "."),

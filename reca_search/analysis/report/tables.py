@@ -9,6 +9,7 @@ import pandas as pd
 
 from reca_search.analysis.learned import symbol
 from reca_search.analysis.study_analysis import StudyAnalysis
+from reca_search.settings import counted
 from reca_search.tasks.metric import Metric
 
 MISSING = "–"
@@ -79,12 +80,19 @@ def _settings(frame: pd.DataFrame) -> list[Column]:
     return [_text(SETTINGS, frame["settings"])] if any(frame["settings"]) else []
 
 
+def run_length(results: StudyAnalysis) -> str:
+    lengths = (trial.config.recipe.length for trial in results.records if trial.config.recipe.steps)
+    return next(lengths, counted(results.manifest.epochs, "epoch"))
+
+
 def training(results: StudyAnalysis) -> str:
     """The settings with which the runs trained, whether the recipe or the study chose them."""
     configs = [trial.config for trial in results.records]
     configs += [finalist.config for finalist in results.finals.contest.finalists]
     parts = []
-    for name in ("optimizer", "learning_rate", "batch_size", "weight_decay"):
+    optional = ("warmup_steps", "gradient_clip", "label_smoothing")
+    used = [name for name in optional if any(getattr(each.recipe, name) for each in configs)]
+    for name in ("optimizer", "learning_rate", "batch_size", "weight_decay", *used):
         first, *others = {getattr(config.recipe, name) for config in configs}
         parts.append(f"{name.replace('_', ' ')} {'varies' if others else first}")
     return ", ".join(parts)

@@ -7,23 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from reca_search.activations.registry import ActivationConfig
 from reca_search.errors import InputError
 from reca_search.models.build import build_model
 from reca_search.models.libraries.weights import weights_from
 from reca_search.models.outputs import main_output
-from reca_search.models.registry import ModelConfig
-from reca_search.models.swap.options import SwapOptions
 from reca_search.settings import user_path
+from reca_search.tasks.exports import read_export, reading_export
 from reca_search.tasks.images.data import pictures
 from reca_search.tasks.task import EXPORT_KEY
-from reca_search.user_code.reference import CodeReference, is_reference
-from reca_search.user_code.sources import Sources, provide, read_code
+from reca_search.user_code.reference import CodeReference
 
 _OVERSHOOT = 0.25  # past [0, 1], which resampling or added noise can explain
 
@@ -80,50 +76,14 @@ def load_model(path: str | Path, trust_code: bool = False) -> Classifier:
     One with a user's own model or activation runs their Python file, and so needs `trust_code`.
     """
     path = user_path(path)
-
-    def code(stored: Any) -> Any:
-        """A built-in's or a library's network as it is named, or the user's code, ready to run."""
-        if isinstance(stored, str) and not is_reference(stored):
-            return stored
-        reference = stored if isinstance(stored, str) else CodeReference(**stored)
-        if isinstance(reference, CodeReference) and reference.in_library:
-            return read_code(str(reference))
-        if not trust_code:
-            raise InputError(
-                f"{path} runs the code of {reference}; if you trust it, pass trust_code=True"
-            )
-        if isinstance(reference, str):  # format 1 keeps it beside the file
-            return str(path.parent / reference)
-        held = about["code"][reference.digest].items()
-        provide(reference, Sources({name: text.encode("latin-1") for name, text in held}, None))
-        return reference
-
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            about = json.loads((file.metadata() or {})[EXPORT_KEY])
-            weights = file.get_tensors()
-        model, activation = (about["config"][part] for part in ("model", "activation"))
-        swap: Any = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in model.get("swap", {}).items()
-        }
-        swap["format_1_rules"] = about.get("format", 1) == 1
-        model = ModelConfig(code(model["name"]), model["settings"], SwapOptions(**swap))
-        activation = ActivationConfig(code(activation["family"]), activation["settings"])
-        classes, shape = len(about["classes"]), about["shape"]
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error}") from error
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a model that `export` wrote ({error!r})") from error
+    export = read_export(path, trust_code)
+    with reading_export(path) as about:
+        classes, shape, model = len(about["classes"]), about["shape"], export.model
     # The file has all the weights, so a pretrained network needs none of its library's.
     with weights_from({model.name: None} if isinstance(model.name, CodeReference) else {}):
-        network = build_model(model, classes, shape, activation, seed=about["config"]["seed"])
-    try:
-        network.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(f"the weights in {path} do not fit its network: {error}") from error
-    return Classifier(network, {k: v for k, v in about.items() if k != "code"}).eval()
+        network = build_model(model, classes, shape, export.activation, seed=export.seed)
+    export.load_weights(network)
+    return Classifier(network, export.about).eval()
 
 
 def to_onnx(path: Path) -> bytes:

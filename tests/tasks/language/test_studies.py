@@ -145,7 +145,9 @@ def test_a_study_reaches_a_verdict_and_its_export_scores_as_it_did(tmp_path):
     }
     results = reca_search.run(keys, tmp_path / "out")
     assert [(each.candidate, each.baseline) for each in results.verdict] == [("reca", "geglu")]
-    assert "erplexity" in results.folder.report.read_text()
+    page = results.folder.report.read_text()
+    for words in ("erplexity", "for 40 steps (an epoch here is 10 steps)", "gradient clip 1"):
+        assert words in page
 
     model = reca_search.load_model(export(results, tmp_path / "gpt.safetensors", "reca"))
     task = LanguageModelling.prepare(read_study(keys).data, print)
