@@ -1,12 +1,16 @@
 import bz2
 import gzip
+import hashlib
+import http.server
 import io
 import lzma
 import math
 import random
 import tarfile
+import threading
 import zipfile
 from collections import Counter
+from functools import partial
 
 import pytest
 import torch
@@ -126,3 +130,19 @@ def test_the_named_text_is_taken_from_the_data_folder(tmp_path, monkeypatch):
     (tmp_path / SHAKESPEARE / "input.txt").write_bytes(TEXT.encode())
     task = LanguageModelling.prepare(TextConfig(dataset="TinyShakespeare"), print)
     assert (task.summary.name, read_bytes(task)) == (SHAKESPEARE, TEXT.encode())
+
+
+def test_the_named_text_is_downloaded_once(tmp_path, monkeypatch):
+    (tmp_path / "input.txt").write_bytes(TEXT.encode())
+    monkeypatch.setenv("RECA_SEARCH_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/input.txt"
+        downloads = {address: hashlib.md5(TEXT.encode()).hexdigest()}
+        monkeypatch.setattr("reca_search.tasks.language.task._SHAKESPEARE_DOWNLOAD", downloads)
+        first = LanguageModelling.prepare(TextConfig(dataset=SHAKESPEARE), print)
+        server.shutdown()
+    again = LanguageModelling.prepare(TextConfig(dataset=SHAKESPEARE), print)
+    assert read_bytes(first) == read_bytes(again) == TEXT.encode()
