@@ -1,6 +1,7 @@
 """A user's generator, run in this process."""
 
 import random
+import sys
 import textwrap
 from contextlib import closing
 from dataclasses import replace
@@ -99,7 +100,8 @@ def test_with_a_checkpoint_it_resumes_exactly_and_without_one_saves_nothing(stud
 def test_a_final_run_keeps_only_its_last_scores_and_says_whether_they_are_of_test_data(study):
     yields = ("yield loss", 'yield {"mse": 7 if run.final else loss, "train_loss": 1, "x": 1e999}')
     final = trained(study(yields), final=True)
-    assert (scores(final), final.history[0].train_loss) == ([None, None, {"mse": 7}], 1)
+    assert scores(final) == [None, None, {"mse": 7, "train_loss": 1}]
+    assert final.history[0].train_loss == 1
     assert (final.facts.reads_final, trained(study(), final=True).facts.reads_final) == (
         True,
         False,
@@ -125,6 +127,57 @@ def test_a_familys_rate_follows_a_schedule_that_writes_one_rate_into_every_group
     rate = ("yield loss", "yield optimizer.param_groups[1]['lr']")
     own = {"space.reca.learning_rate": 0.004}
     assert scores(trained(study(halving, rate, **own)))[0] == {"mse": pytest.approx(0.002)}
+
+
+def test_a_familys_rate_is_an_adams_under_any_optimizer_and_resumes(study):
+    edits = [("Adam", "SGD"), ("range(run.epochs)", "range(run.resume(model, optimizer), 3)")]
+    own = {"space.reca.learning_rate": 0.004}
+    one_step = trained(study(*edits, ("range(3)", "range(1)"), **own), epochs=1)
+    moved = abs(one_step.sites[0].parameters["alpha"].values - 0.5)
+    assert moved.max() == pytest.approx(0.004, rel=0.01)
+    resuming = study(*edits, **own)
+    assert scores(trained(resuming, trained(resuming, epochs=1).saved)) == scores(trained(resuming))
+
+
+def test_its_argparse_does_not_see_our_command_line(study, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ours := ["reca-search", "run"])
+    parsing = ("    model = nn", "    argparse.ArgumentParser().parse_args()\n    model = nn")
+    assert len(trained(study(("import copy", "import argparse"), parsing)).history) == 3
+    assert sys.argv is ours
+
+
+@pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
+def test_it_may_yield_while_gradients_are_off(study, mode):
+    reseeding = ("    for epoch", "    torch.manual_seed(0)\n    for epoch")
+    within = trained(study(reseeding, ("yield loss", f"with torch.{mode}(): yield loss")))
+    assert scores(within) == scores(trained(study(reseeding)))
+
+
+def test_a_compiled_model_shows_its_activations_in_every_run(study):
+    compiling = "    model = torch.compile(model, backend='eager', fullgraph=True)\n    optimizer ="
+    compiled = study(("    optimizer =", compiling))
+    assert [len(trained(compiled, seed=seed).sites) for seed in (0, 1)] == [1, 1]
+
+
+def test_a_copied_decoder_layer_does_not_fall_back_to_relu(study):
+    layer = "nn.TransformerDecoderLayer(2, 1, 4, activation=run.activation(4, -1))"
+    decoder = study(
+        ("run.swap(model, X)", f"nn.TransformerDecoder({layer}, 2)"),
+        ("model(X + 0.01 * random.random() * numpy.random.rand())", "model(*[X.repeat(1, 2)] * 2)"),
+    )
+    assert len(trained(decoder).sites) == 2
+
+
+def test_a_second_network_with_its_own_optimizer_counts_too(study):
+    first = """    first = run.swap(nn.Sequential(nn.Linear(1, 1), nn.ReLU()), X)
+    for each in first[0].parameters(): nn.init.ones_(each)
+    other = torch.optim.Adam(run.parameter_groups(first))
+    for epoch"""
+    steps = "first(X).sum().backward(); other.step(); optimizer.zero_grad()"
+    two = study(("    for epoch", first), ("optimizer.zero_grad()", steps))
+    one, other = trained(two, seed=0), trained(two, seed=1)
+    assert (len(one.sites), one.cost.parameters) == (2, 25 + 3 * 8 + 2 + 3)
+    assert one.facts != other.facts
 
 
 def test_the_penalty_is_the_familys(study):

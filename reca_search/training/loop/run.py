@@ -11,10 +11,9 @@ from reca_search.activations.registry import ORIGINAL
 from reca_search.errors import InputError
 from reca_search.models.swap.replace import replace_activations
 from reca_search.training.loop import state
+from reca_search.training.loop.own_rate import OWN_GROUP
 from reca_search.training.records import RunConfig
 from reca_search.user_code.process_state import preserved_process_state
-
-OWN_GROUP = "activation_learning_rate"  # marks, in an optimizer, the group that has its own rate
 
 
 class LoopRun:
@@ -62,7 +61,8 @@ class LoopRun:
 
     @property
     def activations(self) -> list[nn.Module]:
-        return [*self.called] or self.taken
+        """Those that it took, unless it calls copies of them."""
+        return self.taken if self.called.keys() <= {*self.taken} else [*self.called]
 
     def swap(self, model: nn.Module, example: Any) -> nn.Module:
         """A copy of `model` with this run's activation. `example` is a batch for it."""

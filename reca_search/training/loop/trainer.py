@@ -1,6 +1,7 @@
 """One run of a user's generator, an epoch at a time."""
 
 import hashlib
+import sys
 import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, chdir, closing
@@ -21,7 +22,8 @@ from reca_search.tasks.loop import OwnLoop
 from reca_search.training import probing
 from reca_search.training.learned import LearnedSite
 from reca_search.training.loop import checks, state
-from reca_search.training.loop.run import OWN_GROUP, LoopRun
+from reca_search.training.loop.own_rate import OwnRate
+from reca_search.training.loop.run import LoopRun
 from reca_search.training.records import SAME_WEIGHTS, Cost, Epoch, LoopFacts, RunConfig
 from reca_search.training.step import seeded
 from reca_search.user_code.loading import load, plain_names
@@ -32,6 +34,11 @@ _END = object()
 
 class _WeightsSeen(BaseException):
     """Ends a rehearsal, past any `except Exception` of the loop's."""
+
+
+def _cost(parameters: Iterable[Tensor]) -> Cost:
+    size = sum(each.numel() for each in parameters)
+    return Cost(size, size, flops=0)
 
 
 class LoopTrainer:
@@ -45,6 +52,7 @@ class LoopTrainer:
         self.history = [Epoch(**each) for each in self._saved["history"]] if self._saved else []
         self._paths = [*self._saved["paths"].numpy()] if self._saved else []
         self.run = LoopRun(config, torch.device(device), task.settings, self._saved)
+        self._own_rate = OwnRate(self._saved["own_rate"] if self._saved else ())
         self.cost: Cost | None = None
         self.step_kind = None
         self._initial_weights, self._reseeded, self._rehearsal = "", False, False
@@ -72,6 +80,9 @@ class LoopTrainer:
             enter(chdir(self.task.working_folder))
         enter(seeded(derived_seed(self.config.seed, "loop"), self.run.device))
         enter(register_optimizer_step_pre_hook(self._before_step))
+        self._life.callback(setattr, sys, "argv", sys.argv)
+        sys.argv = [code.file]  # or its argparse would read our command line
+        self._life.callback(torch.compiler.reset)  # or runs would use up the recompile limit
         function = load(code, afresh=True)
         enter(plain_names(code))
         loop = function(self.run, **self.config.model.settings)
@@ -81,6 +92,8 @@ class LoopTrainer:
 
     def _see_call(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
         """Finds the activations that really run, which may be copies of those that we gave."""
+        if isinstance(module, nn.TransformerDecoderLayer) and "activation" in module._modules:
+            vars(module).pop("activation", None)  # copying such a layer hides ours behind F.relu
         if is_activation(module, self.config.activation.family):
             self.run.called[module] = None
             if arguments and module not in self._inputs:
@@ -88,24 +101,24 @@ class LoopTrainer:
 
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         groups = optimizer.param_groups
-        if groups[0]["params"] and groups[0]["params"][0] not in self._optimized:
-            self._optimized.update(p for group in groups for p in group["params"])
-        if self.cost is None:
-            self._see_weights(p for group in groups for p in group["params"])
-        if self.run.called or not self.run.taken:
+        if any(group["params"] and group["params"][0] not in self._optimized for group in groups):
+            trained = [p for group in groups for p in group["params"]]
+            if self.cost is None:
+                self._see_weights(trained)
+            self._optimized.update(trained)
+            self.cost = _cost(self._optimized)
+        if len(self._inputs) >= len(self.run.taken):
             self._watch.close()
-        # A schedule that writes one rate into every group would otherwise override the family's.
         uses_ours = "learning_rate" in self.run.used
         base = self.config.recipe.learning_rate if uses_ours else optimizer.defaults.get("lr")
-        for group in groups[1:]:
-            if OWN_GROUP in group and base:
-                group["lr"] = group[OWN_GROUP] * groups[0]["lr"] / base
+        self._own_rate.before_step(optimizer, base)
 
-    def _see_weights(self, trained: Iterable[Tensor]) -> None:
+    def _see_weights(self, trained: Iterable[Tensor] = ()) -> None:
         """Note the network's size and, unless it is resumed, what it starts from."""
-        parameters = dict.fromkeys(trained)
-        size = sum(each.numel() for each in parameters)
-        self.cost = Cost(size, size, flops=0)
+        # The first optimizer to step may hold only what is the same on every seed.
+        shown = [p for model in self.run.models for p in model.parameters()]
+        parameters = dict.fromkeys([*trained, *shown])
+        self.cost = _cost(parameters)
         own = {p for each in (*self.run.called, *self.run.taken) for p in each.parameters()}
         if not self._saved:
             weights = [p.detach().float().cpu().numpy() for p in parameters if p not in own]
@@ -121,16 +134,20 @@ class LoopTrainer:
         with self._watch:
             if watch:
                 self._inputs = {}
+                # Compiled code would pass the hook by.
+                self._watch.enter_context(torch.compiler.set_stance("force_eager"))
                 self._watch.enter_context(register_module_forward_pre_hook(self._see_call))
             yielded = next(self._loop, _END)
         if self.cost is None:  # it has no optimizer of torch's
-            self._see_weights(p for model in self.run.models for p in model.parameters())
+            self._see_weights()
         return yielded
 
     def _require_other_weights_on_another_seed(self) -> None:
         """Only a loop that sets a seed of its own is rehearsed. The finals would find any other."""
         other = replace(self.config, seed=self.config.seed + 1)
-        with closing(LoopTrainer(other, self.task, str(self.run.device))) as rehearsal:
+        rehearsal = LoopTrainer(other, self.task, str(self.run.device))
+        # Our own loop may be waiting at a `yield` under no_grad.
+        with torch.inference_mode(False), torch.enable_grad(), closing(rehearsal):
             rehearsal._rehearsal = True
             try:
                 rehearsal._next(watch=True)
@@ -159,7 +176,7 @@ class LoopTrainer:
         self._paths.append(probing.spreads(self.run.activations))
         # Of a final run only the end is kept, so that no one can choose an epoch by its test score.
         kept = scores if not config.final or number == epochs else None
-        self.history.append(Epoch(number, scores.pop("train_loss", None), None, seconds, kept))
+        self.history.append(Epoch(number, scores.get("train_loss"), None, seconds, kept))
         return self.history[-1]
 
     def checkpoint(self) -> bytes | None:
@@ -167,9 +184,8 @@ class LoopTrainer:
         if not self.run.stateful:
             return None
         history, paths = [*map(asdict, self.history)], torch.from_numpy(np.stack(self._paths))
-        return state.to_bytes(
-            state.collect(self.run.stateful) | {"history": history, "paths": paths}
-        )
+        ours = {"history": history, "paths": paths, "own_rate": self._own_rate.states()}
+        return state.to_bytes(state.collect(self.run.stateful) | ours)
 
     def weights(self) -> None:
         """Only the loop can build its network again, so none are kept."""
