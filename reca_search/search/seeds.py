@@ -45,7 +45,7 @@ def next_looks(contest: Contest, evidence: Evidence, plan: SeedPlan) -> Contest:
 
     def matters(first: Finalist, second: Finalist) -> bool:
         """Whether it bears on what to use, or is between the levels of `finals.by`."""
-        asked = second is contest.reference(first) or first.contender == second.contender
+        asked = contest.reference(first) in (second, None) or first.contender == second.contender
         return asked or bool({first.key, second.key} & winners)
 
     seeds = {key: len(scores) for key, scores in evidence.scores.items()}

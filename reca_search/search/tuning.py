@@ -11,6 +11,9 @@ from reca_search.config.domains import Domain, Range, is_fixed
 FIRST_RATES = 3
 EXTENSIONS = 4
 FITTED = 4  # rates, since further ones may lie beyond a cliff that no parabola follows
+# Of four points around a parabola's foot, the last exceeds the others by at most 3 times their
+# range. A run that blew up without NaN does by more.
+CLIFF = 4
 
 # The validation loss of whole runs, given each one's rate and its repeat (0 or 1). That of a run
 # which diverged is infinite.
@@ -65,6 +68,9 @@ def _best_first(losses: dict[float, float]) -> list[float]:
         return trained
     places = {rate: place for place, rate in enumerate(sorted(losses))}
     near = sorted(trained, key=lambda rate: abs(places[rate] - places[trained[0]]))[:FITTED]
+    *lower, last = (losses[rate] for rate in sorted(near))
+    if last - max(lower) > CLIFF * (max(lower) - min(lower)):
+        return trained
     parabola = np.polynomial.Polynomial.fit(np.log(near), [losses[rate] for rate in near], 2)
     return sorted(near, key=lambda rate: round(parabola(math.log(rate)), 12))
 

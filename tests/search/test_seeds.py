@@ -47,6 +47,11 @@ def test_only_a_comparison_that_more_seeds_may_settle_gets_them(simulation):
     assert seeds_run(simulation)["selu"] == 5
 
 
+def test_without_a_baseline_the_candidates_get_more_seeds_against_each_other(simulation):
+    simulation.run(STUDY | {"baselines": []}, gaining(noise=3, elu=0.025))
+    assert seeds_run(simulation) == {"elu": 10, "selu": 10}
+
+
 def test_a_hopeless_comparison_stops(simulation):
     simulation.run(STUDY | {"space": {"elu": {}}}, gaining(noise=10))
     assert outline(simulation) == {("elu", "relu"): ("unclear", 5)}

@@ -153,6 +153,12 @@ def test_one_lucky_run_does_not_outweigh_the_trend():
     assert choose_rate(losses, measuring({}, []), reference=4) == 4
 
 
+def test_a_rate_that_blows_up_without_nan_does_not_hide_the_best_one_beside_it():
+    losses = {1: [1.0, 1.0], 2: [0.8, 0.8], 4: [0.6, 0.6], 8: [1e4]}
+    first = {rate: each[0] for rate, each in losses.items()}
+    assert [choose_rate(first, measuring(losses, []), rate) for rate in (None, 1)] == [4, 4]
+
+
 def test_on_real_scores_two_identical_contenders_are_seldom_called_different():
     path = Path(__file__).parents[2] / "benchmarks/scores/rates.csv"
     runs, random = (
