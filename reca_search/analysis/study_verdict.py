@@ -144,7 +144,7 @@ def _caveats(finals: Finals, families: Iterable[str]) -> Iterator[str]:
         if any(run.loop and not run.loop.reads_final for run in ended):
             yield (
                 "This verdict rests on validation data, which also chose the finalists and so "
-                "flatters them: the loop never reads run.final. If it is true, score on test data."
+                "flatters them. Have the loop score on test data when run.final is true."
             )
         return
     if not _beats_guessing(finals.standings[0].scores.mean(), data, data.luck):

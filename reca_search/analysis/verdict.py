@@ -20,6 +20,7 @@ _VERBS: dict[Outcome, str] = {
     "equivalent": "is equivalent to",
     "unclear": "could not be told from",
 }
+_UNJUDGED = "gets no verdict against"
 
 
 def as_comparison(test: PairedTest, candidate: str, baseline: str, metric: Metric) -> Comparison:
@@ -94,15 +95,17 @@ def sentence(comparison: Comparison, metric: Metric) -> str:
 
 def _in_brief(comparisons: Sequence[Comparison]) -> Iterator[str]:
     """One line for each candidate: `reca beats swish, and could not be told from gelu.`"""
+
+    def verb_of(c: Comparison) -> str:
+        return _UNJUDGED if c.outcome == "unclear" and not c.baseline_trained else _VERBS[c.outcome]
+
     for name in dict.fromkeys(c.candidate for c in comparisons):
+        own = [c for c in comparisons if c.candidate == name]
         parts = [
             f"{verb} {listed(rivals)}"
-            for outcome, verb in _VERBS.items()
-            if (
-                rivals := [
-                    c.baseline for c in comparisons if (c.candidate, c.outcome) == (name, outcome)
-                ]
-            )
+            + (", which did not always train" if verb == _UNJUDGED else "")
+            for verb in (*_VERBS.values(), _UNJUDGED)
+            if (rivals := [c.baseline for c in own if verb_of(c) == verb])
         ]
         yield f"{name} {'; it '.join(parts)}."
 
@@ -128,7 +131,7 @@ def headline(
     outcomes = {(c.candidate, c.baseline): c for c in comparisons}
     against = [c for c in comparisons if c.baseline == reference]
     if not all(c.baseline_trained for c in against):
-        return f"No activation can be recommended: {reference} did not train."
+        return f"No activation can be recommended: {reference} did not always train."
     if choice == reference:
         settled = all(c.outcome != "unclear" for c in against)
         return f"Keep {reference}: no candidate {'beats' if settled else 'was shown to beat'} it."

@@ -6,7 +6,7 @@ import pytest
 
 from reca_search.analysis.records import Comparison
 from reca_search.analysis.results import load
-from reca_search.analysis.verdict import sentence
+from reca_search.analysis.verdict import Verdict, sentence
 from reca_search.models.registry import ModelConfig
 from reca_search.tasks.images.scoring import TOP1
 from tests.analysis.simulated import COST, data, trial, write_finals, write_study
@@ -155,8 +155,15 @@ def test_nothing_is_better_than_a_baseline_that_did_not_train(folder, relu):
     write_finals(folder, {"relu": relu, "reca": RECA})
     verdict = load(folder.path).verdict
     assert [(c.outcome, c.baseline_trained) for c in verdict] == [("unclear", False)]
-    assert str(verdict).startswith("No activation can be recommended: relu did not train.\n")
+    assert str(verdict).startswith("No activation can be recommended: relu did not always train.\n")
     assert "No verdict on reca: relu diverged or did no better than guessing" in str(verdict)
+
+
+def test_a_further_baseline_that_did_not_train_is_not_said_to_be_as_good():
+    hollow = Comparison("a", "b", 0.6, 0.5, 0.7, 0, "unclear", 5, 1, None, baseline_trained=False)
+    assert str(Verdict(TOP1, comparisons=[hollow])) == (
+        "a gets no verdict against b, which did not always train."
+    )
 
 
 def test_guessing_means_the_largest_class(folder):

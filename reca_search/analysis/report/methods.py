@@ -38,10 +38,14 @@ def _tuning(results: StudyAnalysis) -> str:
     finalists = results.finals.contest.finalists
     rates = listed([f"{f.config.recipe.learning_rate:.3g} for {f.name}" for f in finalists])
     if all(each.tuned_over for each in finalists):
+        anchored = any(each.role == "baseline" for each in finalists)
+        kept = ", keeping the reference's rate unless another was clearly better"
+        has_loss = any("loss" in trial.history.scores for trial in results.records)
         return (
             "Since a shared learning rate can decide a comparison (Choi et al., 2019), each "
-            "finalist's was tuned on one grid, by the validation loss of unpruned runs, keeping "
-            f"the reference's rate unless another was clearly better. This gave {rates}."
+            "finalist's was tuned on one grid, by the validation "
+            f"{'loss' if has_loss else results.metric.label} of unpruned runs"
+            f"{kept if anchored else ''}. This gave {rates}."
         )
     first, *others = {each.config.recipe.learning_rate for each in finalists}
     if others:
