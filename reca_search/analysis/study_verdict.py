@@ -33,7 +33,8 @@ def _comparisons(finals: Finals) -> Iterator[tuple[Standing, Standing, Compariso
             candidate, rival = pair
             row = as_comparison(test, candidate.name, rival.name, finals.data.metric)
             trained = _trained(finals.by_key[rival.key], finals.data)
-            hollow = rival.role == "baseline" and not trained and row.outcome != "worse"
+            claims = ("better", "equivalent") if rival.role == "baseline" else ("equivalent",)
+            hollow = not trained and row.outcome in claims
             row = replace(
                 row,
                 outcome="unclear" if hollow else row.outcome,
@@ -167,15 +168,16 @@ def reach_verdict(
     caveats = [*_caveats(finals, families), *remarks] if finals.standings else []
     if obstacle := _obstacle(finals):
         return Verdict(finals.data.metric, notes=[obstacle, *caveats])
-    rows, others, levels, sizes = [], [], [], []
+    rows, others, spelled_out, sizes = [], [], [], []
     for first, second, row in _comparisons(finals):
         if second.finalist is finals.contest.reference(first.finalist):
             rows.append(row)
             sizes += [*_size_note(first, second)] if row.outcome == "better" else []
             continue
         others.append(row)
-        if first.finalist.contender == second.finalist.contender:
-            levels.append(row)
+        alone = finals.contest.reference(first.finalist) is None
+        if alone or first.finalist.contender == second.finalist.contender:
+            spelled_out.append(row)
     headlines = dict(_headlines(finals, [*rows, *others], order))
     notes = [*sizes, *_notes(finals), *caveats]
-    return Verdict(finals.data.metric, rows, others, headlines, notes, levels)
+    return Verdict(finals.data.metric, rows, others, headlines, notes, spelled_out)

@@ -50,6 +50,12 @@ def test_only_a_comparison_that_more_seeds_may_settle_gets_them(simulation):
 def test_without_a_baseline_the_candidates_get_more_seeds_against_each_other(simulation):
     simulation.run(STUDY | {"baselines": []}, gaining(noise=3, elu=0.025))
     assert seeds_run(simulation) == {"elu": 10, "selu": 10}
+    assert "95% interval" in str(load(simulation.folder.path).verdict)
+
+
+def test_candidates_that_both_diverge_are_not_equivalent(simulation):
+    simulation.run(STUDY, lambda config, epoch: "diverged" if config.final else 0.7)
+    assert outline(simulation)["elu", "selu"][0] == "unclear"
 
 
 def test_a_hopeless_comparison_stops(simulation):
