@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# Two test processes share the cores, where OpenMP's spinning threads would starve each other.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_data_folders(tmp_path_factory):

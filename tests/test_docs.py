@@ -41,7 +41,7 @@ def test_a_pages_samples_run(page, tmp_path):
         study = read_study(tmp_path / "sample.yaml")
         if study.code:
             task = TASKS[study.task].load().prepare(study.data, print, tmp_path)  # no download
-            assert most_bytes(study, task) > 0
+            assert most_bytes(study, task) > 0 or task.summary.trains_itself
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

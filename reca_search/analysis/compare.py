@@ -73,7 +73,7 @@ def compare(
         for first, second in pairs:
             gains = merits[first] - merits[second]
             rounding = 1e-12 * float(np.abs(merits[second]).max())
-            looks = (Look(len(gains), spent=1.0),)
+            looks = (Look(len(gains), share=1.0, planned=len(gains)),)
             test = PairedTest(gains, looks, len(pairs), settings["margin"], rounding)
             rows.append(as_comparison(test, first, second, metric))
         return rows

@@ -82,6 +82,12 @@ class Finals:
         return tuple(sorted((s for s in self.by_key.values() if s.runs), key=place))
 
     @property
+    def split(self) -> str:
+        """What the runs were scored on. A user's loop may never have asked whether one is final."""
+        runs = (run for each in self.by_key.values() for run in each.runs if not run.diverged)
+        return "validation" if any(r.loop and not r.loop.reads_final for r in runs) else "test"
+
+    @property
     def seeds(self) -> tuple[int, ...]:
         """Those of the finalist that has the most."""
         runs = max((each.runs for each in self.standings), key=len, default=())

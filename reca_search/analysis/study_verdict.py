@@ -141,8 +141,7 @@ def _caveats(finals: Finals, families: Iterable[str]) -> Iterator[str]:
         if family not in entered:
             yield f"{family} is not in the finals, which took only its space's finished trials."
     if data.trains_itself:
-        ended = [run for each in finals.standings for run in each.runs if not run.diverged]
-        if any(run.loop and not run.loop.reads_final for run in ended):
+        if finals.split == "validation":
             yield (
                 "This verdict rests on validation data, which also chose the finalists and so "
                 "flatters them. Have the loop score on test data when run.final is true."

@@ -118,14 +118,17 @@ def _find_loop(key: str | CodeReference) -> Architecture:
 
 def _task(meaning: str) -> Key:
     """A task's name; or a user's loops, which `loop.with_its_loop` then moves to `model`."""
-    loops, named = entries(meaning, _find_loop, {}), [name for name in TASKS if name != LOOP_TASK]
+    loops = entries(meaning, _find_loop, {})
+
+    def named() -> list[str]:
+        return [name for name in TASKS if name != LOOP_TASK]
 
     def read(value: Any, info: ValidationInfo) -> Any:
         if is_reference(str(value)):
             return loops.read(value, info)
-        return match(str(value), named, "task", "your own loop as file.py:function")
+        return match(str(value), named(), "task", "your own loop as file.py:function")
 
-    return Key(meaning, read, {"anyOf": [{"enum": named}, loops.schema]})
+    return Key(meaning, read, {"anyOf": [{"enum": named()}, loops.schema]})
 
 
 def _read_data(value: Any, info: ValidationInfo) -> Any:

@@ -108,8 +108,12 @@ class Sampler:
         group, spared = arm.contender.rung_group, asha.spared(len(arm.contender.openers))
         if trial.role == "baseline" or trial.number in arm.trials[:spared]:
             return []
+        level, rate = group(trial.config)
         others = (trials[number] for number in arm.trials if number != trial.number)
-        return [other for other in others if group(other.config) == group(trial.config)]
+        at_its_rate = [other for other in others if group(other.config)[1] == rate]
+        of_its_level = [other for other in at_its_rate if group(other.config)[0] == level]
+        # One trial, which has the defaults, is too few to judge by.
+        return of_its_level if len(of_its_level) > 1 else at_its_rate
 
     def remaining(self) -> float:
         """How many configurations have not been tried."""

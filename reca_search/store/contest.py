@@ -30,18 +30,22 @@ class Look:
     """One test of a comparison, on its first so many seeds."""
 
     seeds: int
-    spent: float  # the share of the error rate that this look and the earlier ones spend
+    share: float  # of the comparison's error rate
+    planned: int  # the most seeds that were planned at the first look
 
 
 def with_look(looks: tuple[Look, ...], seeds: int, most: int) -> tuple[Look, ...]:
-    """`looks` and one more, of a plan that goes up to `most` seeds.
+    """`looks` and one more, under a plan that goes up to `most` seeds.
 
-    A plan spends in proportion to its seeds. Once it is spent, each extension gets half the rest.
+    The first plan is spent in proportion to its seeds, and each look past it gets half of the rest.
+    What a comparison that stopped early left of the plan is lost: only unpromising ones stop, and
+    to move their share to more seeds would add false claims.
     """
-    last = looks[-1] if looks else Look(0, 0.0)
-    end = PLANNED_SHARE if last.spent < PLANNED_SHARE else (1 + last.spent) / 2
-    to_come = max(0, most - seeds) / (max(most, seeds) - last.seeds)
-    return (*looks, Look(seeds, end - (end - last.spent) * to_come))
+    planned, before = (looks[0].planned, looks[-1].seeds) if looks else (max(seeds, most), 0)
+    if seeds <= planned:
+        return (*looks, Look(seeds, PLANNED_SHARE * (seeds - before) / planned, planned))
+    extensions = 1 + sum(look.seeds > planned for look in looks)
+    return (*looks, Look(seeds, (1 - PLANNED_SHARE) / 2**extensions, planned))
 
 
 @dataclass(frozen=True)

@@ -26,16 +26,22 @@ def looks_at(*plans):
 
 def test_a_plan_spends_in_proportion_to_its_seeds_and_each_extension_half_the_rest():
     looks = looks_at((5, 15), (10, 15), (15, 15), (20, 20), (21, 21))
-    assert [look.spent for look in looks] == pytest.approx([0.3, 0.6, 0.9, 0.95, 0.975])
+    assert [look.share for look in looks] == pytest.approx([0.3, 0.3, 0.3, 0.05, 0.025])
+
+
+def test_what_a_stopped_comparison_left_of_its_plan_does_not_pass_to_more_seeds():
+    assert [look.share for look in looks_at((5, 10), (15, 15))] == pytest.approx([0.45, 0.05])
 
 
 def test_each_look_adds_just_the_false_claims_that_it_may_spend():
     looks = looks_at((3, 12), (6, 12), (7, 12), (12, 12))
     scores, claimed = np.random.default_rng(1).standard_normal((200_000, 12)), False
+    spent = 0
     for look, level in zip(looks, nominal_levels(looks, 0.05), strict=True):
         t = stats.ttest_1samp(scores[:, : look.seeds], 0, axis=1).statistic
         claimed |= np.abs(t) > critical_t(level, look.seeds)
-        assert claimed.mean() == pytest.approx(0.05 * look.spent, abs=0.0015)
+        spent += look.share
+        assert claimed.mean() == pytest.approx(0.05 * spent, abs=0.0015)
 
 
 @pytest.mark.parametrize("spreads", [(1, 1, 1, 1), (1, 0.5, 2, 4), (1, 1)])

@@ -106,7 +106,7 @@ def trials_in(path):
 def outcome(path):
     """All that a finished study found, down to the bytes of the weights that it kept."""
     folder = StudyFolder(path)
-    finals = [run for each in load(path).finals.standings for run in each.runs]
+    finals = [run for each in load(path).finals.by_key.values() for run in each.runs]
     runs = [*folder.read_tuning(), *finals]
     return (
         [(t.number, t.config, t.state, t.curve) for t in trials_in(path)],

@@ -19,6 +19,7 @@ STUDY = {
     "space": {"leaky_relu": {"negative_slope": {"low": -1, "high": 1}}},
     "baselines": [{"leaky_relu": {"negative_slope": 0.7}}],
     "search": {"trials": 14, "grace_epochs": 2},
+    "finals": {"seeds": 5},
     "resources": {"parallel": 1, "threads": 1},
 }
 

@@ -54,14 +54,14 @@ def on_a_cluster(scenario, tail, home, others=()):
 def test_every_task_runs_on_two_nodes_and_a_study_finishes_although_one_is_removed_mid_trial(
     tmp_path,
 ):
-    tail = "finals: {seeds: 1}\nresources: {checkpoint_seconds: 0}"
+    tail = "finals: {seeds: 1, tune: false}\nresources: {checkpoint_seconds: 0}"
     found, printed = on_a_cluster("removal", tail, tmp_path, OTHER_TASKS)
     trials = trials_in(tmp_path / "driver/out")
     assert [(t.state, len(t.curve)) for t in trials] == [("COMPLETE", 24)] * 4
     assert f"trial {found['caught']} " in next(x for x in printed.splitlines() if "died" in x)
     assert trials[found["caught"]].worker == f"node {found['nodes'][0]}"
     folder = StudyFolder(tmp_path / "driver/out")
-    assert load(folder.path).verdict
+    assert len(load(folder.path).final_ranking()) == 2
     for node in ("first", "second"):
         copies = Counter(path.name for path in (tmp_path / node).rglob("*"))
         assert copies["images.u8"] == 1

@@ -43,7 +43,8 @@ def finals(held: Finals, verdict: Verdict, looks: Mapping[str, Look]) -> Chart:
                     note, (0, row), (5, 0), textcoords="offset points", va="center", color="grey"
                 ).set_fontsize(9)
     scores.set_yticks(range(count), [plain(each.finalist.name) for each in held.standings])
-    scores.set(ylim=(count - 0.5, -0.5), xlabel=f"Test {metric.heading}: each seed, and the mean")
+    label = f"{held.split.title()} {metric.heading}: each seed, and the mean"
+    scores.set(ylim=(count - 0.5, -0.5), xlabel=label)
     for axes in gains:
         axes.axvline(0, color=INK, lw=0.8)
         axes.set_xlabel(f"Less the reference ({metric.difference_unit}), {CONFIDENCE} interval")

@@ -63,9 +63,9 @@ def _test(results: StudyAnalysis) -> list[str]:
     ]
     looks = [finals.contest.pairing(*pair).looks for pair in finals.contest.pairs]
     planned = f"{ERROR_RATE * PLANNED_SHARE:.1%}"
-    if any(look.spent < PLANNED_SHARE for each in looks for look in each):
+    if any(look.seeds < look.planned for each in looks for look in each):
         at = listed([str(n) for n in sorted({look.seeds for each in looks for look in each})])
-        most = max(round(each[0].seeds * PLANNED_SHARE / each[0].spent) for each in looks if each)
+        most = max(look.planned for each in looks for look in each)
         sentences.append(
             f"Comparisons were tested at {at} of up to {most} seeds, spending {planned} in "
             "proportion to the seeds (Lan and DeMets, 1983) and keeping the rest for "
@@ -99,10 +99,8 @@ def methods(results: StudyAnalysis) -> list[str]:
     trained = f"{listed(results.models)} on {manifest.data.name} ({manifest.data.sizes})"
     scored = "on the training and validation data together, and scored once on the test data"
     if manifest.data.trains_itself:
-        runs = [run for each in results.finals.standings for run in each.runs if not run.diverged]
-        split = "test" if all(run.loop and run.loop.reads_final for run in runs) else "validation"
         trained = f"with our own loop, {listed(results.models)},"
-        scored = f"and its last score on the {split} data was taken"
+        scored = f"and its last score on the {results.finals.split} data was taken"
     sentences = [
         f"We trained {trained} for {run_length(results)}, with reca-search.",
         f"The activations' settings were chosen on validation data, in "

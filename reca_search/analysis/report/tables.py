@@ -99,19 +99,20 @@ def training(results: StudyAnalysis) -> str:
 
 
 def verdict(results: StudyAnalysis) -> Table:
-    return _comparisons(results.verdict.table(), results.metric, "Reference", "its reference's")
+    return _comparisons(results.verdict.table(), results, "Reference", "its reference's")
 
 
 def comparisons(results: StudyAnalysis) -> Table:
     frame = results.verdict.table(others=True)
-    return _comparisons(frame, results.metric, "Against", "another's")
+    return _comparisons(frame, results, "Against", "another's")
 
 
-def _comparisons(frame: pd.DataFrame, metric: Metric, rival: str, less: str) -> Table:
+def _comparisons(frame: pd.DataFrame, results: StudyAnalysis, rival: str, less: str) -> Table:
+    metric = results.metric
     signed = partial(metric.figure, sign="+")
     unit = f", in {metric.difference_unit}" if metric.unit else ""
     return Table(
-        f"Each finalist's test {metric.label} less {less}{unit}",
+        f"Each finalist's {results.finals.split} {metric.label} less {less}{unit}",
         [
             _text("Finalist", frame["candidate"]),
             _text(rival, frame["baseline"]),
@@ -144,7 +145,7 @@ def finals(results: StudyAnalysis) -> Table:
     if any(frame["diverged_seeds"]):
         others.append(_numbers("Diverged", frame["diverged_seeds"]))
     return Table(
-        f"Finals: test {metric.heading}, {mean}",
+        f"Finals: {results.finals.split} {metric.heading}, {mean}",
         [
             _text("Finalist", frame["finalist"]),
             _numbers(metric.title, scores, metric.figure),

@@ -64,10 +64,10 @@ class PairedTest:
 
     def _half_width_with(self, seeds: int, slack: float = 0.0) -> float:
         """What one more look would give, if the SD stays as it is."""
-        if self.looks[-1].spent == 1:  # not sequential, so the test is simply made anew
+        if self.looks[-1].share == 1:  # not sequential, so the test is simply made anew
             part = 1.0
         else:
-            part = with_look(self.looks, seeds, seeds)[-1].spent - self.looks[-1].spent
+            part = with_look(self.looks, seeds, seeds)[-1].share
         t = critical_t(ERROR_RATE / self.tests * part, seeds)
         return float((t + slack) * self.deviation / seeds**0.5)
 

@@ -40,11 +40,11 @@ def _share_new(earlier: Sequence[tuple[int, float]], seeds: int, level: float) -
 def nominal_levels(looks: tuple[Look, ...], error_rate: float) -> tuple[float, ...]:
     """The level of each look's t test, at which it adds just its own part of `error_rate`."""
     if len(looks) == 1:
-        return (error_rate * looks[0].spent,)
+        return (error_rate * looks[0].share,)
     levels = nominal_levels(looks[:-1], error_rate)
     earlier = [(look.seeds, level) for look, level in zip(looks, levels, strict=False)]
-    part = error_rate * (looks[-1].spent - looks[-2].spent)
-    low, high = part, error_rate * looks[-1].spent
+    part = error_rate * looks[-1].share
+    low, high = part, error_rate * sum(look.share for look in looks)
     for _ in range(10):
         level = (low * high) ** 0.5
         spends = level * _share_new(earlier, looks[-1].seeds, level)
