@@ -72,9 +72,8 @@ def _describe_time(
 ) -> str:
     """The study's time, at the pace of each contender's first configuration."""
     pace = {c.label: seconds_per_epoch(c.draw(), task, plan.device) for c in contenders(study)}
-    at_once = (
-        plan.cards if plan.per_card else plan.parallel
-    )  # trials that share a card share its speed
+    # Trials that share a card share its speed.
+    at_once = plan.cards if plan.per_card else plan.parallel
     seconds = {
         stage.name.lower(): sum(pace[name] * n for name, n in stage.epochs.items()) / at_once
         for stage in forecast.stages(study)

@@ -64,10 +64,8 @@ class PairedTest:
 
     def _half_width_with(self, seeds: int, slack: float = 0.0) -> float:
         """What one more look would give, if the SD stays as it is."""
-        if self.looks[-1].share == 1:  # not sequential, so the test is simply made anew
-            part = 1.0
-        else:
-            part = with_look(self.looks, seeds, seeds)[-1].share
+        sequential = self.looks[-1].share < 1  # otherwise the test is simply made anew
+        part = with_look(self.looks, seeds, seeds)[-1].share if sequential else 1.0
         t = critical_t(ERROR_RATE / self.tests * part, seeds)
         return float((t + slack) * self.deviation / seeds**0.5)
 
