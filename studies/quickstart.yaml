@@ -3,7 +3,7 @@ data:
   dataset: digits
 model: small_cnn
 training:
-  epochs: 12
+  epochs: 6
   batch_size: 64
 space:
   reca:

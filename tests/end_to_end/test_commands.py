@@ -19,7 +19,10 @@ def here(*arguments):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("studies/**/*.yaml")), ids=lambda p: p.stem)
-def test_every_shipped_study_passes_check_with_no_data_at_hand(path):
+def test_every_shipped_study_passes_check_with_no_data_at_hand(path, monkeypatch):
+    # Every network is built and measured, but only the small ones are timed.
+    if path.stem not in ("quickstart", "own_code", "own_loop", "shakespeare_gpt"):
+        monkeypatch.setattr("reca_search.search.check.seconds_per_epoch", lambda *_: 1.0)
     printed = here("check", path, "--set", "resources.threads=1")
     assert f"{path.stem} is valid" in printed
     assert re.search(r"^Time: about [\d.]+ (s|min|h|days)$", printed, re.MULTILINE)

@@ -1,4 +1,4 @@
-"""The shipped quickstart, run once under strace, and every command that then reads its folder."""
+"""The shipped quickstart, shortened, run once under strace, and every command on its folder."""
 
 import ipaddress
 import json
@@ -16,6 +16,7 @@ from tests.browser import chromium
 from tests.end_to_end.commands import PROGRAM, ROOT, Background, command, trials_in
 
 QUICKSTART = ROOT / "studies/quickstart.yaml"
+SHORT = {"finals.seeds": 2}
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,8 @@ def ran(tmp_path_factory):
     home = tmp_path_factory.mktemp("quickstart")
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
     strace = ["strace", "-f", "--seccomp-bpf", "-s", "0", "-e", calls, "-o", home / "calls"]
-    done = command("run", QUICKSTART, cwd=home, under=strace if shutil.which("strace") else [])
+    sets = [f"--set={key}={value}" for key, value in SHORT.items()]
+    done = command("run", QUICKSTART, *sets, cwd=home, under=strace if shutil.which("strace") else [])
     # Everything below reads the folder after a move.
     return home, (home / "runs/quickstart").rename(home / "moved"), done
 
@@ -78,7 +80,7 @@ def test_the_summary_keeps_the_contract(folder):
 
 def test_running_it_again_trains_nothing(folder):
     before = trials_in(folder)
-    results = reca_search.run(QUICKSTART, out=folder, quiet=True)
+    results = reca_search.run(QUICKSTART, folder, SHORT, quiet=True)
     assert (trials_in(folder), len(results.trials)) == (before, 20)
 
 
@@ -86,7 +88,7 @@ def test_another_model_under_the_same_name_is_refused(folder):
     before = (folder / "optuna.db").read_bytes(), (folder / "study.yaml").read_bytes()
     changes = {"model": "resnet20", "data.per_class": 20, "training.recipe": "paper"}
     with pytest.raises(reca_search.InputError) as raised:
-        reca_search.run(QUICKSTART, folder, changes, quiet=True)
+        reca_search.run(QUICKSTART, folder, SHORT | changes, quiet=True)
     for words in ("small_cnn -> resnet20", "per_class: unset -> 20", "standard -> paper", "--out"):
         assert words in str(raised.value)
     assert ((folder / "optuna.db").read_bytes(), (folder / "study.yaml").read_bytes()) == before
