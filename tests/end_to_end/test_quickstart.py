@@ -25,7 +25,9 @@ def ran(tmp_path_factory):
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
     strace = ["strace", "-f", "--seccomp-bpf", "-s", "0", "-e", calls, "-o", home / "calls"]
     sets = [f"--set={key}={value}" for key, value in SHORT.items()]
-    done = command("run", QUICKSTART, *sets, cwd=home, under=strace if shutil.which("strace") else [])
+    done = command(
+        "run", QUICKSTART, *sets, cwd=home, under=strace if shutil.which("strace") else []
+    )
     # Everything below reads the folder after a move.
     return home, (home / "runs/quickstart").rename(home / "moved"), done
 
